@@ -1,0 +1,37 @@
+# Run as root on Debian or Ubuntu. Each target first sets up whatever it is missing.
+BIN := .venv/bin
+BENCH_TREE := .cache/django
+
+.PHONY: setup run test lint bench proto
+
+setup: .venv/installed
+	@bin/install-packages bubblewrap libseccomp2
+
+.venv/installed: pyproject.toml
+	@bin/install-packages python3 python3-venv
+	test -x $(BIN)/pip || python3 -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+run: setup
+	./bin/agentfense-server $(ARGS)
+
+# The packages are the ordinary tools that the tests run inside sandboxes.
+test: setup
+	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps
+	$(BIN)/pytest -q $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup $(BENCH_TREE)
+	$(BIN)/python -m bench.run $(BENCH_TREE) $(ARGS)
+
+$(BENCH_TREE): | setup
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ 'django==5.2.*'
+
+proto: setup
+	$(BIN)/python proto/generate.py

@@ -1,0 +1,49 @@
+"""Times a piece of work and its baseline in turns, so that both meet the same noise."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+@dataclass
+class Row:
+    what: str
+    baseline_name: str
+    target: float | None
+    times: list
+    baseline_times: list
+
+    @property
+    def ratio(self):
+        return statistics.median(self.times) / statistics.median(self.baseline_times)
+
+    @property
+    def is_missed(self):
+        return self.target is not None and self.ratio > self.target
+
+    def __str__(self):
+        median, baseline = (statistics.median(times) * 1000 for times in (self.times, self.baseline_times))
+        p99 = sorted(self.times)[int(len(self.times) * 0.99)] * 1000
+        target = "" if self.target is None else f"{self.target:g}x{' MISSED' if self.is_missed else ''}"
+        cells = [self.what, f"{median:.1f}", f"{p99:.1f}", self.baseline_name, f"{baseline:.1f}"]
+        return f"| {' | '.join(cells)} | {self.ratio:.2f}x | {target} |"
+
+
+HEADER = "| what | median ms | p99 ms | baseline | its ms | ratio | target |\n" + "| --- " * 7 + "|"
+
+
+def compare(what, work, baseline_name, baseline, target, *, turns, each_turn=1):
+    """`work` and `baseline` return the seconds that they took. The first run of each only warms up."""
+    work()
+    baseline()
+    row = Row(what, baseline_name, target, [], [])
+    for _ in range(turns):
+        row.times += [work() for _ in range(each_turn)]
+        row.baseline_times += [baseline() for _ in range(each_turn)]
+    return row

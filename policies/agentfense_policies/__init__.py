@@ -1,0 +1,1 @@
+"""Path rules and presets. Pure decisions: nothing here touches a sandbox."""

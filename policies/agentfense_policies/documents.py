@@ -1,0 +1,62 @@
+"""Reads a YAML or JSON file that a person wrote into a pydantic model."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from agentfense_proto.errors import InvalidConfigurationError
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        # PyYAML keeps the last of two equal keys, which would drop a list of rules in silence.
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {name!r} stands twice", problem_mark=key.start_mark
+                )
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def read_document(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            document = yaml.load(file, _Loader)
+    except OSError as error:
+        raise InvalidConfigurationError(f"Cannot read {path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise InvalidConfigurationError(
+            f"{path} is not valid YAML: {error}",
+            hint="Save it as UTF-8, indent with spaces, and quote values that start with '*'.",
+        ) from None
+    return {} if document is None else document
+
+
+def validate(model: type[SectionT], document: Any, source: str) -> SectionT:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, fault['loc'])) or 'top level'}: "
+            + (
+                "unknown key"
+                if fault["type"] == "extra_forbidden"
+                else fault["msg"].removeprefix("Value error, ")
+            )
+            for fault in error.errors()
+        ]
+        raise InvalidConfigurationError(f"{source} is not valid: {'; '.join(faults)}") from None

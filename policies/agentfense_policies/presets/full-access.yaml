@@ -1,0 +1,3 @@
+# Everything can be read and changed, secrets included.
+rules:
+  - {pattern: "**/*", permission: write}

@@ -1,0 +1,3 @@
+# Everything can be read, and nothing changed.
+rules:
+  - {pattern: "**/*", permission: read}

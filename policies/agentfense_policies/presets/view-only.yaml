@@ -1,0 +1,3 @@
+# Names, sizes and times are visible. Contents are not.
+rules:
+  - {pattern: "**/*", permission: view}

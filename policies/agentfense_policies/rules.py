@@ -1,0 +1,32 @@
+"""A path rule as its author wrote it."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Level(IntEnum):
+    """Numbered as `Permission` is on the wire."""
+
+    NONE = 1
+    VIEW = 2
+    READ = 3
+    WRITE = 4
+
+
+class PatternType(IntEnum):
+    """Numbered as on the wire."""
+
+    GLOB = 1
+    DIRECTORY = 2
+    FILE = 3
+
+
+class Rule(NamedTuple):
+    pattern: str
+    level: Level
+    priority: int = 0
+    type: PatternType = PatternType.GLOB
+
+    def __str__(self) -> str:
+        priority = f", priority {self.priority}" if self.priority else ""
+        return f"{self.pattern!r} ({self.level.name.lower()}{priority})"

@@ -1,0 +1,1 @@
+"""The wire contract: messages, the error classes and their wire form."""

@@ -1,0 +1,74 @@
+"""Errors as `google.rpc.Status`, and back."""
+
+from urllib.parse import quote
+
+from google.rpc import error_details_pb2, status_pb2
+
+from agentfense_proto.errors import ERRORS_BY_CODE, SandboxError
+
+DOMAIN = "agentfense"
+
+# gRPC clients begin to drop trailers at 8 KiB. The rest is room for names and per-entry overhead.
+_TRAILER_BUDGET = 7400
+_OUTPUT_STREAMS = ("stdout", "stderr")
+_PLAIN_IN_GRPC_MESSAGE = bytes(range(0x20, 0x7F)).replace(b"%", b"")
+
+
+def to_status(error: SandboxError) -> status_pb2.Status:
+    """Long texts are shortened until the status fits in the trailers."""
+    longest = 2000
+    while _trailer_size(status := _status(error, longest)) > _TRAILER_BUDGET:
+        longest = longest * 3 // 4
+    return status
+
+
+def from_status(status: status_pb2.Status) -> SandboxError | None:
+    """None if the status did not come from this server."""
+    info = error_details_pb2.ErrorInfo()
+    if not any(detail.Unpack(info) and info.domain == DOMAIN for detail in status.details):
+        return None
+    fields = info.metadata
+    codes = [info.reason, *fields["parents"].split()]
+    kind = next((ERRORS_BY_CODE[code] for code in codes if code in ERRORS_BY_CODE), SandboxError)
+    attributes = {name: cast(fields[name]) for name, cast in kind.attribute_types().items() if name in fields}
+    return kind(fields["message"], hint=fields["hint"], **attributes)
+
+
+def _status(error: SandboxError, longest: int) -> status_pb2.Status:
+    values = error.attributes() | {"message": error.message, "hint": error.hint}
+    fields = {
+        name: _shortened(str(value), longest, keep_end=name in _OUTPUT_STREAMS)
+        for name, value in values.items()
+    }
+    parents = [kind.code for kind in type(error).__mro__[1:] if issubclass(kind, SandboxError)]
+    fields |= {
+        "category": error.category.value,
+        "retryable": str(error.retryable).lower(),
+        "parents": " ".join(parents),
+    }
+    status = status_pb2.Status(code=error.grpc_code, message=_message(fields, longest // 2))
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.code, domain=DOMAIN, metadata=fields))
+    return status
+
+
+def _message(fields: dict[str, str], longest_output: int) -> str:
+    """The published SDK shows nothing but this, so it holds the cause, the output's end and the fix."""
+    lines = [fields["message"], fields["details"]]
+    if fields.get("exit_code", "0") != "0":
+        lines.append(f"Exit code: {fields['exit_code']}")
+    for stream in _OUTPUT_STREAMS:
+        if output := fields.get(stream, "").rstrip():
+            lines.append(f"End of {stream}: {_shortened(output, longest_output, keep_end=True)}")
+    lines.append(fields["hint"] and f"Suggested fix: {fields['hint']}")
+    return "\n".join(line for line in lines if line)
+
+
+def _shortened(text: str, longest: int, *, keep_end: bool) -> str:
+    if len(text) > longest:
+        text = f"[...]{text[-longest:]}" if keep_end else f"{text[:longest]}[...]"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _trailer_size(status: status_pb2.Status) -> int:
+    # The message travels percent-encoded, and again inside the details, which may be in base64.
+    return len(quote(status.message, safe=_PLAIN_IN_GRPC_MESSAGE)) + int(status.ByteSize()) * 4 // 3

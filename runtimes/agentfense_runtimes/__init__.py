@@ -1,0 +1,1 @@
+"""Isolated places to run commands: workspace, gate, guest, cgroups and bubblewrap."""

@@ -1,0 +1,184 @@
+"""Limits, and the killing of exactly one command's processes, on cgroup v1 and v2."""
+
+import errno
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
+
+from agentfense_proto.errors import HostCapabilityError
+
+CONTROLLERS = ("memory", "pids", "cpu")
+CPU_PERIOD_MICROSECONDS = 100_000
+_KILL_PATIENCE_SECONDS = 10
+
+
+class Limits(NamedTuple):
+    memory_bytes: int
+    cpu_quota: int
+    """Microseconds in each period. 0 is no quota."""
+    cpu_shares: int
+    pids_limit: int
+
+
+def read_file(path: str) -> str:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 65536), b"")).decode()
+    finally:
+        os.close(descriptor)
+
+
+def write_file(path: str, value: object) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    """One group, which on v1 is a folder in each controller's hierarchy."""
+
+    folders: dict[str, str]
+    unified: bool
+
+    def child(self, name: str) -> "Cgroup":
+        return Cgroup({key: f"{folder}/{name}" for key, folder in self.folders.items()}, self.unified)
+
+    def create(self) -> "Cgroup":
+        with ExitStack() as undo:
+            for folder in self._distinct_folders():
+                os.mkdir(folder)
+                undo.callback(os.rmdir, folder)
+            undo.pop_all()
+        return self
+
+    def delegate_controllers(self) -> None:
+        """On v2, children get no limits or counters without this."""
+        if self.unified:
+            write_file(self._file("cgroup.subtree_control"), " ".join(f"+{name}" for name in CONTROLLERS))
+
+    def limit(self, limits: Limits) -> None:
+        if self.unified:
+            swap_file, swap_value = "memory.swap.max", 0
+            settings: dict[str, object] = {
+                "memory.max": limits.memory_bytes,
+                "cpu.max": f"{limits.cpu_quota or 'max'} {CPU_PERIOD_MICROSECONDS}",
+                # 1024 shares and a weight of 100 are each version's default.
+                "cpu.weight": min(max(limits.cpu_shares * 100 // 1024, 1), 10_000),
+            }
+        else:
+            swap_file, swap_value = "memory.memsw.limit_in_bytes", limits.memory_bytes
+            settings = {"memory.limit_in_bytes": limits.memory_bytes, "cpu.shares": limits.cpu_shares}
+            if limits.cpu_quota:
+                settings["cpu.cfs_period_us"] = CPU_PERIOD_MICROSECONDS
+                settings["cpu.cfs_quota_us"] = limits.cpu_quota
+        settings["pids.max"] = limits.pids_limit
+        if os.path.exists(self._file(swap_file)):
+            settings[swap_file] = swap_value
+        elif psutil.swap_memory().total:
+            raise HostCapabilityError(
+                "The memory limit cannot be enforced: the host has swap, and its kernel does not count it",
+                hint="Boot with swapaccount=1, or turn swap off.",
+            )
+        for name, value in settings.items():
+            try:
+                write_file(self._file(name), value)
+            except OSError as error:
+                raise HostCapabilityError(
+                    f"The limit {name}={value} cannot be enforced: {error.strerror}",
+                    hint="Ask for a value that the kernel and the server's own cgroup allow.",
+                ) from None
+
+    def entry_files(self) -> list[str]:
+        """A single-threaded process joins by writing 0 to each.
+
+        On v1, `tasks` spares it the RCU grace period of several milliseconds that `cgroup.procs` waits for.
+        """
+        name = "cgroup.procs" if self.unified else "tasks"
+        return [f"{folder}/{name}" for folder in self._distinct_folders()]
+
+    def add(self, pid: int) -> None:
+        for folder in self._distinct_folders():
+            write_file(f"{folder}/cgroup.procs", pid)
+
+    def task_count(self) -> int:
+        return int(read_file(self._file("pids.current")))
+
+    def oom_kills(self) -> int:
+        return self._counter("memory.events" if self.unified else "memory.oom_control", "oom_kill")
+
+    def refused_forks(self) -> int:
+        return self._counter("pids.events", "max")
+
+    def members(self) -> set[int]:
+        return set(map(int, read_file(self._file("cgroup.procs")).split()))
+
+    def kill(self, spare: int | None = None) -> None:
+        """Returns once no process but `spare` is in the group."""
+        deadline = time.monotonic() + _KILL_PATIENCE_SECONDS
+        with self._forks_refused():
+            while victims := self.members() - {spare}:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"{len(victims)} processes outlived SIGKILL")
+                self._kill_members(victims)
+                time.sleep(0.001)
+
+    def remove(self) -> None:
+        """Removes the group and those beneath it, with any process that is still in them."""
+        for name in {
+            entry.name for folder in self._existing() for entry in os.scandir(folder) if entry.is_dir()
+        }:
+            self.child(name).remove()
+        for folder in self._existing():
+            try:
+                os.rmdir(folder)
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise
+                self.kill()
+                os.rmdir(folder)
+
+    def _kill_members(self, pids: set[int]) -> None:
+        # A pid can be reused at any time. Once a descriptor pins it, a second look at the group is final.
+        with ExitStack() as cleanup:
+            pinned = {}
+            for pid in sorted(pids)[:512]:
+                with suppress(ProcessLookupError):
+                    pinned[pid] = os.pidfd_open(pid)
+                    cleanup.callback(os.close, pinned[pid])
+            for pid in self.members() & pinned.keys():
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(pinned[pid], signal.SIGKILL)
+
+    @contextmanager
+    def _forks_refused(self) -> Iterator[None]:
+        before = read_file(self._file("pids.max"))
+        write_file(self._file("pids.max"), 0)
+        try:
+            yield
+        finally:
+            write_file(self._file("pids.max"), before)
+
+    def _counter(self, file: str, name: str) -> int:
+        words = read_file(self._file(file)).split()
+        return int(words[words.index(name) + 1])
+
+    def _file(self, name: str) -> str:
+        controller = name.partition(".")[0]
+        return f"{self.folders['pids' if controller == 'cgroup' else controller]}/{name}"
+
+    def _distinct_folders(self) -> list[str]:
+        return list(dict.fromkeys(self.folders.values()))
+
+    def _existing(self) -> list[str]:
+        return [folder for folder in self._distinct_folders() if os.path.isdir(folder)]

@@ -1,0 +1,115 @@
+"""A process that was put into a sandbox, together with all that it starts."""
+
+import logging
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from agentfense_runtimes.cgroups import Cgroup
+from agentfense_runtimes.gate.judge import Judge
+from agentfense_runtimes.gate.listener import Listener
+from agentfense_runtimes.launcher import Launched
+
+log = logging.getLogger(__name__)
+
+_DISCARD_ONCE = select.EPOLLIN | select.EPOLLONESHOT
+_DISCARD_PAUSE_SECONDS = 0.005  # `yes &` must not keep a server thread busy.
+
+
+def is_readable(descriptor: int) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+class Confined:
+    """Has its own cgroup and gate listener, so kills, counters and denials concern it alone.
+
+    One thread answers its gate calls, and frees everything once its last process is gone and its owner
+    has called `release`.
+    """
+
+    def __init__(
+        self, launched: Launched, cgroup: Cgroup, judge: Judge, on_gone: Callable[["Confined"], None]
+    ) -> None:
+        self.pid = launched.pid
+        self.exit_descriptor = launched.channel.fileno()
+        self.cgroups = [cgroup]
+        """The process itself is in the last."""
+        self.gate = Listener(launched.listener, judge)
+        self._launched = launched
+        self._on_gone = on_gone
+        self._exit_code: int | None = None
+        self._released = threading.Event()
+        self._discarded: set[int] = set()
+        self._events = select.epoll()
+        self._events.register(launched.listener, select.EPOLLIN)
+        self.thread = threading.Thread(target=self._attend, name="gate", daemon=True)
+
+    def exit_code(self) -> int | None:
+        if self._exit_code is None and is_readable(self.exit_descriptor):
+            self._exit_code = self._launched.exit_code()
+        return self._exit_code
+
+    def send_signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._launched.pidfd, number)
+
+    def kill(self) -> None:
+        for cgroup in reversed(self.cgroups):
+            cgroup.kill()
+
+    def discard_output(self, pipe: int) -> None:
+        """Takes over a pipe, so that background processes neither block on it nor get SIGPIPE."""
+        self._discarded.add(pipe)
+        self._events.register(pipe, _DISCARD_ONCE)
+
+    def release(self) -> None:
+        self._released.set()
+
+    def _attend(self) -> None:
+        try:
+            self._serve()
+        except Exception:
+            log.exception("the gate stopped: its processes are killed")
+            self.kill()
+        self._released.wait()
+        try:
+            for descriptor in (self._launched.listener, self._launched.pidfd, *self._discarded):
+                os.close(descriptor)
+            self._events.close()
+            self._launched.channel.close()
+            for cgroup in self.cgroups:
+                cgroup.remove()
+        finally:
+            self._on_gone(self)
+
+    def _serve(self) -> None:
+        listener, resume_at = self._launched.listener, 0.0
+        paused: list[int] = []
+        while True:
+            for descriptor, events in self._events.poll(_DISCARD_PAUSE_SECONDS if paused else None, 8):
+                if descriptor != listener:
+                    if self._drain(descriptor):
+                        paused.append(descriptor)
+                elif events & select.EPOLLIN:
+                    self.gate.answer_one()
+                elif events & select.EPOLLHUP:  # No process has this filter any more.
+                    return
+            if paused and time.monotonic() >= resume_at:
+                resume_at = time.monotonic() + _DISCARD_PAUSE_SECONDS
+                while paused:
+                    self._events.modify(paused.pop(), _DISCARD_ONCE)
+
+    def _drain(self, pipe: int) -> bool:
+        with suppress(BlockingIOError):
+            if not os.read(pipe, 1 << 20):
+                self._events.unregister(pipe)
+                self._discarded.remove(pipe)
+                os.close(pipe)
+                return False
+        return True

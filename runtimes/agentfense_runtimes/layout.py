@@ -1,0 +1,10 @@
+"""Where things are inside a sandbox."""
+
+USER = "agent"
+HOSTNAME = "sandbox"
+WORKSPACE = "/workspace"
+TMP = "/tmp"
+HOME = f"/home/{USER}"
+SHARED_MEMORY = "/dev/shm"
+CHANNELS = "/run/agentfense"
+"""Root's folder for the pipes and scripts of commands."""

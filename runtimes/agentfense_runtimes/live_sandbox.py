@@ -1,0 +1,276 @@
+"""A running sandbox: its enclosure, its limits, and the commands and sessions in it."""
+
+import itertools
+import os
+import posixpath
+import signal
+import stat
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentfense_policies.policy import Policy
+from agentfense_proto.errors import InvalidConfigurationError
+from agentfense_runtimes import kernel, layout, syscall_filter
+from agentfense_runtimes.bubblewrap import Bubblewrap
+from agentfense_runtimes.cgroups import Cgroup, Limits
+from agentfense_runtimes.channels import Channels
+from agentfense_runtimes.confined import Confined
+from agentfense_runtimes.execution import Execution, Interruption, Shell
+from agentfense_runtimes.gate.calls import Watch
+from agentfense_runtimes.gate.judge import Judge
+from agentfense_runtimes.guest import MAX_GUEST_LINE, Guest, Launch, guest_line
+from agentfense_runtimes.launcher import Launcher, Mount, Program
+from agentfense_runtimes.session import Session
+from agentfense_runtimes.session_shell import SessionShell
+from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
+
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # The kernel's limit on one argument or variable.
+_MAX_IDLE_GUESTS = 8
+_PIDS_FOR_EACH_IDLE_GUEST = 32
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all sandboxes share."""
+
+    runtime: Bubblewrap
+    launcher: Launcher
+    cgroup: Cgroup
+    uid: int
+    use_gate: bool
+
+
+@dataclass(frozen=True)
+class Command:
+    text: str
+    timeout: float
+    stdin: bytes = b""
+    env: Mapping[str, str] = field(default_factory=dict)
+    workdir: str = ""
+
+
+class LiveSandbox:
+    def __init__(self, host: Host, name: str, folder: Path, workspace: Workspace, limits: Limits) -> None:
+        """`folder` keeps /tmp and $HOME from one start to the next."""
+        self._host, self._workspace, self._limits = host, workspace, limits
+        self._starting = threading.RLock()
+        self._ended = False
+        self._group_numbers = itertools.count()
+        self._processes: set[Confined] = set()
+        self._executions: set[Execution] = set()
+        self._sessions: list[Session] = []
+        self._idle: list[tuple[Guest, Watch]] = []
+        self._max_idle = min(_MAX_IDLE_GUESTS, limits.pids_limit // _PIDS_FOR_EACH_IDLE_GUEST)
+        with ExitStack() as resources:
+            self._cgroup = host.cgroup.child(name).create()
+            resources.callback(self._cgroup.remove)
+            self._cgroup.limit(limits)
+            self._cgroup.delegate_controllers()
+            self._channels = Channels()
+            resources.callback(self._channels.close)
+            self._enclosure = host.runtime.open()
+            resources.callback(self._enclosure.close)
+            self._furnish(folder)
+            self._judge = Judge(workspace.policy, self._enclosure.root)
+            self._resources = resources.pop_all()
+
+    def has_ended(self) -> bool:
+        return self._ended or not self._enclosure.is_alive()
+
+    def has_processes(self) -> bool:
+        return len(self._processes) > len(self._idle)
+
+    def run(self, command: Command) -> Execution:
+        with self._admitted(), ExitStack() as afterwards:
+            workdir = self._checked_workdir(command.workdir)
+            text = command.text
+            if len(script := text.encode()) > MAX_ARGUMENT_BYTES:
+                path = self._channels.new_path()
+                afterwards.callback(self._channels.remove, path)
+                self._channels.write(path, script)
+                text = f". {path}"
+            shell = self._shell_for(command, [self._host.runtime.shell, "-c", text], workdir)
+            return self._execute(shell, command.timeout, afterwards.pop_all().close)
+
+    def open_session(self, identifier: str, program: str, env: Mapping[str, str]) -> Session:
+        with self._admitted():
+            found = self._find_shell(program)
+            env = {**self._host.runtime.environment, **env}
+            shell = SessionShell(self._spawn, self._host.uid, found, env, self._channels, self._new_cgroup)
+            session = Session(identifier, shell, self._execute)
+            try:
+                answers = shell.answers()
+            except BaseException:
+                session.close()
+                raise
+            if not answers:
+                session.close()
+                raise InvalidConfigurationError(
+                    f"{program!r} did not answer as a POSIX shell", hint="Use /bin/bash or /bin/sh."
+                )
+            self._sessions = [other for other in self._sessions if other.closed_at() is None] + [session]
+            return session
+
+    def close(self) -> None:
+        """Returns once every process is gone."""
+        self._ended = True
+        self._enclosure.kill()
+        with self._starting, self._resources:
+            for session in self._sessions:
+                session.close()
+            for execution in list(self._executions):
+                execution.interrupt(Interruption.SANDBOX_ENDED)
+            while self._idle:
+                guest, _ = self._idle.pop()
+                guest.process.send_signal(signal.SIGKILL)
+                guest.close()
+            for process in list(self._processes):
+                process.thread.join()
+
+    @contextmanager
+    def _admitted(self) -> Iterator[None]:
+        with self._starting:
+            if self.has_ended():
+                raise SandboxEndedError
+            try:
+                yield
+            except Exception as error:
+                if self.has_ended():
+                    raise SandboxEndedError from error
+                raise
+
+    def _furnish(self, folder: Path) -> None:
+        uid = self._host.uid
+        mounts = [self._workspace.mount(), Mount(self._channels.mount, layout.CHANNELS)]
+        with ExitStack() as descriptors:
+            for name, target, owner, mode in (
+                ("tmp", layout.TMP, 0, 0o1777),
+                ("home", layout.HOME, uid, 0o700),
+            ):
+                (folder / name).mkdir(exist_ok=True)
+                os.chown(folder / name, owner, owner)
+                os.chmod(folder / name, mode)
+                mounts.append(Mount(kernel.clone_mount(str(folder / name)), target))
+                descriptors.callback(os.close, mounts[-1].descriptor)
+            # These pages cannot be reclaimed, so a full /dev/shm must leave room for a command to empty it.
+            size = self._limits.memory_bytes // 2
+            options: dict[str, str | None] = {
+                "mode": "1777",
+                "size": str(size),
+                "nr_inodes": str(size // 16384),
+            }
+            mounts.append(Mount(kernel.new_mount("tmpfs", options), layout.SHARED_MEMORY))
+            descriptors.callback(os.close, mounts[-1].descriptor)
+            self._host.launcher.furnish(self._enclosure.pidfd, mounts)
+        for name in _top_level_write_folders(self._workspace.policy):
+            with suppress(FileExistsError):
+                os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
+
+    def _shell_for(self, command: Command, argv: list[str], workdir: str) -> Shell:
+        line = guest_line(argv, command.env, workdir)
+        has_room = self._max_idle and (
+            not self.has_processes() or self._cgroup.task_count() + 2 < self._limits.pids_limit
+        )
+        if has_room and not command.stdin and len(line) <= MAX_GUEST_LINE:
+            guest = self._guest()
+            guest.line = line
+            return guest
+        program = Program(argv, {**self._host.runtime.environment, **command.env}, workdir, [])
+        return Launch(self._spawn, self._host.uid, program, command.stdin)
+
+    def _guest(self) -> Guest:
+        watch = self._watch()
+        while self._idle:
+            guest, its_watch = self._idle.pop()
+            if its_watch is watch and guest.process.exit_code() is None:
+                return guest
+            guest.close()
+
+        def keep(idle: Guest) -> bool:
+            if wanted := not self._ended and len(self._idle) < self._max_idle:
+                self._idle.append((idle, watch))
+            return wanted
+
+        return Guest(self._spawn, self._host.uid, self._host.runtime.environment, keep)
+
+    def _watch(self) -> Watch:
+        if not self._host.use_gate:
+            return Watch.NOTHING
+        return Watch.CHANGES_AND_READS if self._workspace.has_view_files else Watch.CHANGES
+
+    def _new_cgroup(self) -> Cgroup:
+        return self._cgroup.child(str(next(self._group_numbers))).create()
+
+    def _spawn(self, program: Program) -> Confined:
+        with ExitStack() as undo:
+            cgroup = self._new_cgroup()
+            undo.callback(cgroup.remove)
+            launched = self._host.launcher.spawn(
+                self._enclosure.pidfd,
+                program,
+                uid=self._host.uid,
+                cgroup_files=cgroup.entry_files(),
+                syscall_filter=syscall_filter.program(self._watch()),
+            )
+            process = Confined(launched, cgroup, self._judge, self._processes.discard)
+            undo.pop_all()
+        self._processes.add(process)
+        process.thread.start()
+        return process
+
+    def _execute(self, shell: Shell, timeout: float, afterwards: Callable[[], None]) -> Execution:
+        def on_end(execution: Execution) -> None:
+            afterwards()
+            self._executions.discard(execution)
+
+        try:
+            execution = Execution(
+                shell, timeout, sandbox_cgroup=self._cgroup, sandbox_has_ended=self.has_ended, on_end=on_end
+            )
+        except BaseException:
+            shell.kill_leftovers()
+            shell.finish()
+            afterwards()
+            raise
+        self._executions.add(execution)
+        return execution
+
+    def _checked_workdir(self, workdir: str) -> str:
+        if not workdir:
+            return layout.WORKSPACE
+        path = posixpath.join(layout.WORKSPACE, workdir)
+        if not stat.S_ISDIR(self._mode_of(path)):
+            raise InvalidConfigurationError(
+                f"The workdir {workdir!r} is not a folder in the sandbox",
+                hint=f"Name a folder that the rules show, absolute or relative to {layout.WORKSPACE}.",
+            )
+        return path
+
+    def _find_shell(self, program: str) -> str:
+        # /bin/sh is what the published SDK sends when its user names none, and they type `source` there.
+        if program in ("", "/bin/sh"):
+            return self._host.runtime.shell
+        folders = [layout.WORKSPACE] if "/" in program else self._host.runtime.environment["PATH"].split(":")
+        for path in (posixpath.join(folder, program) for folder in folders):
+            if stat.S_ISREG(self._mode_of(path)):
+                return path
+        raise InvalidConfigurationError(
+            f"The shell {program!r} does not exist in the sandbox", hint="Use /bin/bash or /bin/sh."
+        )
+
+    def _mode_of(self, path: str) -> int:
+        try:
+            descriptor = kernel.open_in_root(self._enclosure.root, path, os.O_PATH, follow_symlinks=True)
+        except OSError:
+            return 0
+        try:
+            return os.fstat(descriptor).st_mode
+        finally:
+            os.close(descriptor)
+
+
+def _top_level_write_folders(policy: Policy) -> set[str]:
+    return {folder.partition("/")[0] for folder in policy.write_folders}

@@ -1,0 +1,53 @@
+"""The sandbox's /etc: enough for ordinary tools, and nothing about the host's users or network."""
+
+import os
+import shutil
+from pathlib import Path
+
+from agentfense_runtimes import layout
+
+ADDED_PROGRAMS = "agentfense/bin"
+
+# Public tables and defaults that come with packages.
+_COPIED = (
+    "ld.so.cache",
+    "protocols",
+    "services",
+    "mime.types",
+    "os-release",
+    "debian_version",
+    "ssl/certs/ca-certificates.crt",
+    "java-*/security/java.security",
+    "java-*/security/policy/*/*.policy",
+    "java-*/jvm-*.cfg",
+    "java-*/logging.properties",
+    "fonts/fonts.conf",
+)
+
+
+def build_etc(etc: Path, uid: int) -> None:
+    files = {
+        "passwd": f"root:x:0:0::/:/usr/sbin/nologin\n{layout.USER}:x:{uid}:{uid}::{layout.HOME}:/bin/bash\n",
+        "group": f"root:x:0:\n{layout.USER}:x:{uid}:\n",
+        "hostname": f"{layout.HOSTNAME}\n",
+        "hosts": f"127.0.0.1 localhost {layout.HOSTNAME}\n::1 localhost\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "resolv.conf": "",
+        # git refuses a repository whose folder is root's, and a commit by nobody.
+        "gitconfig": "[safe]\ndirectory = *\n"
+        f"[user]\nname = {layout.USER}\nemail = {layout.USER}@{layout.HOSTNAME}.invalid\n",
+    }
+    for folder in ("alternatives", ADDED_PROGRAMS):
+        (etc / folder).mkdir(parents=True)
+    for name, text in files.items():
+        (etc / name).write_text(text)
+    for pattern in _COPIED:
+        for source in Path("/etc").glob(pattern):
+            if source.is_file() and source.stat().st_mode & 0o004:
+                copy = etc / source.relative_to("/etc")
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, copy)
+    (etc / "mtab").symlink_to("/proc/self/mounts")
+    (etc / "localtime").symlink_to("/usr/share/zoneinfo/UTC")
+    if python := shutil.which("python3", path=os.pathsep.join(["/usr/local/bin", "/usr/bin"])):
+        (etc / ADDED_PROGRAMS / "python").symlink_to(python)

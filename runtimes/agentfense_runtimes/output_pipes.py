@@ -1,0 +1,47 @@
+"""The two pipes that carry a command's output to the server."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from enum import IntEnum
+
+_MODE = 0o600
+
+
+class Stream(IntEnum):
+    """Numbered as `OutputType` is on the wire."""
+
+    STDOUT = 1
+    STDERR = 2
+
+
+class OutputPipes:
+    """The server holds the write ends too, so a pipe's end of file never stands for a command's end."""
+
+    def __init__(
+        self, uid: int, make_pipe: Callable[[Stream], tuple[int, int]] = lambda _: os.pipe()
+    ) -> None:
+        self.readers: dict[int, Stream] = {}
+        self.writers: list[int] = []
+        with ExitStack() as undo:
+            undo.callback(self.close)
+            for stream in Stream:
+                reader, writer = make_pipe(stream)
+                self.readers[reader] = stream
+                self.writers.append(writer)
+                os.set_blocking(reader, False)
+                os.fchown(writer, uid, uid)  # `> /dev/stderr` opens the pipe anew, as its owner.
+            undo.pop_all()
+
+    def reset(self) -> None:
+        """Undoes what a command may leave on them: node, for one, makes its output non-blocking."""
+        for writer in self.writers:
+            fcntl.fcntl(writer, fcntl.F_SETFL, 0)
+            os.fchmod(writer, _MODE)
+
+    def close(self, take_reader: Callable[[int], None] = os.close) -> None:
+        while self.writers:
+            os.close(self.writers.pop())
+        while self.readers:
+            take_reader(self.readers.popitem()[0])

@@ -1,0 +1,163 @@
+"""The long-lived shell of a session."""
+
+import os
+import re
+import secrets
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+
+from agentfense_runtimes import layout
+from agentfense_runtimes.cgroups import Cgroup
+from agentfense_runtimes.channels import Channels
+from agentfense_runtimes.guest import Spawn
+from agentfense_runtimes.launcher import Program
+from agentfense_runtimes.output_pipes import OutputPipes, Stream
+
+_BASH_OPTIONS = ["--norc", "--noprofile", "--noediting", "+H", "+o", "history"]
+_START_PATIENCE_SECONDS = 10
+_ABORT_PATIENCE_SECONDS = 3
+
+# A shell that waits for a child does not give up its command on SIGINT unless the child dies of it. A trap
+# runs as soon as the child is gone, and a SIGINT from there unwinds to the top level.
+_ABORT_SIGNAL = signal.SIGRTMAX
+_PRELUDE = f"trap 'trap - INT; kill -INT $$' {int(_ABORT_SIGNAL)}\n"
+
+
+class SessionShell:
+    """The shell is interactive, since only that kind outlives a syntax error and a SIGINT.
+
+    Its own stdin and stdout are a control socket, and its prompts go to /dev/null. Each command is a file
+    that it sources with all three streams redirected, so no command text is ever read as a control line.
+    """
+
+    def __init__(
+        self,
+        spawn: Spawn,
+        uid: int,
+        shell: str,
+        env: Mapping[str, str],
+        channels: Channels,
+        new_cgroup: Callable[[], Cgroup],
+    ) -> None:
+        self.is_closed = self._given_up = False
+        self._uid, self._channels, self._new_cgroup = uid, channels, new_cgroup
+        self._script = channels.new_path()
+        self._token, self._received = "", b""
+        options = _BASH_OPTIONS if os.path.basename(shell) == "bash" else []
+        with ExitStack() as undo:
+            self.pipes = self._new_pipes()
+            undo.callback(self.pipes.close)
+            self._control, theirs = socket.socketpair()
+            undo.enter_context(self._control)
+            with theirs, open(os.devnull, "wb") as null:
+                streams = [theirs.fileno(), theirs.fileno(), null.fileno()]
+                self.process = spawn(Program([shell, *options, "-i"], env, layout.WORKSPACE, streams))
+            undo.pop_all()
+        self._control.setblocking(False)
+
+    def answers(self) -> bool:
+        """False if the program is no POSIX shell."""
+        self._send(_PRELUDE)
+        return self._await_report(_START_PATIENCE_SECONDS)
+
+    def has_exited(self) -> bool:
+        return self.is_closed or self.process.exit_code() is not None
+
+    def load(self, command: str) -> None:
+        self._channels.write(self._script, command.encode())
+        self.process.gate.take_denials()  # Those of background jobs, between commands.
+        groups = self.process.cgroups
+        if groups[-1].task_count() > 1:  # Earlier jobs stay behind, out of reach of this command's timeout.
+            for emptied in [group for group in groups if group.task_count() == 0]:
+                emptied.remove()
+                groups.remove(emptied)
+            groups.append(self._new_cgroup())
+            if not self.has_exited():
+                groups[-1].add(self.process.pid)
+
+    def status_descriptors(self) -> Sequence[int]:
+        return [self._control.fileno(), self.process.exit_descriptor]
+
+    def begin(self) -> None:
+        stdout, stderr = map(self._pipe_path, Stream)
+        self._send(f"\\command . {self._script} </dev/null >|{stdout} 2>|{stderr}\n")
+
+    def poll_exit_code(self) -> int | None:
+        with suppress(BlockingIOError, ConnectionError):
+            self._received = self._received[-64:] + self._control.recv(65536)
+        if report := re.search(rf"{self._token} (\d{{1,3}})\n".encode(), self._received):
+            return int(report[1])
+        return self.process.exit_code()
+
+    def abort(self) -> None:
+        deadline = time.monotonic() + _ABORT_PATIENCE_SECONDS
+        signals = [_ABORT_SIGNAL]
+        while time.monotonic() < deadline and not self.has_exited():
+            for number in signals:
+                self.process.send_signal(number)
+            self.kill_leftovers()
+            self._send(":\n")  # A signal that is still pending costs the shell this line, not the report.
+            if self._await_report(0.25):
+                self.kill_leftovers()
+                return
+            signals = [
+                _ABORT_SIGNAL,
+                signal.SIGCONT,
+                signal.SIGINT,
+            ]  # It is stopped, or blocked in a builtin.
+        self._given_up = True
+        self.process.kill()
+
+    def kill_leftovers(self) -> None:
+        self.process.cgroups[-1].kill(spare=self.process.pid)
+
+    def finish(self) -> None:
+        if self._given_up or self.has_exited():
+            self.close()
+        elif self.process.cgroups[-1].task_count() > 1:  # A job's later output is not the next command's.
+            self.pipes.close(self.process.discard_output)
+            self.pipes = self._new_pipes()
+        else:
+            self.pipes.reset()
+
+    def close(self) -> None:
+        if self.is_closed:
+            return
+        self.is_closed = True
+        try:
+            self.process.kill()
+        finally:
+            self._control.close()
+            self.pipes.close()
+            for path in (self._script, *map(self._pipe_path, Stream)):
+                self._channels.remove(path)
+            self.process.release()
+
+    def _send(self, lines: str) -> None:
+        """Follows the lines with a report of `$?`, which leaves `$?` as it was, also under `set -e`."""
+        self._token = secrets.token_hex(8)
+        report = f'__report() {{ \\command echo {self._token} "$1"; return "$1"; }}'
+        with suppress(
+            BlockingIOError, ConnectionError
+        ):  # It has exited or hangs, and the caller will see which.
+            self._control.sendall(f"{lines}__status=$?; {report}; __report $__status && :\n".encode())
+
+    def _await_report(self, seconds: float) -> bool:
+        poll = select.poll()
+        for descriptor in self.status_descriptors():
+            poll.register(descriptor, select.POLLIN)
+        deadline = time.monotonic() + seconds
+        while (remaining := deadline - time.monotonic()) > 0:
+            if poll.poll(remaining * 1000) and self.poll_exit_code() is not None:
+                return not self.has_exited()
+        return False
+
+    def _new_pipes(self) -> OutputPipes:
+        return OutputPipes(self._uid, lambda stream: self._channels.make_pipe(self._pipe_path(stream)))
+
+    def _pipe_path(self, stream: Stream) -> str:
+        return f"{self._script}.{stream.name.lower()}"

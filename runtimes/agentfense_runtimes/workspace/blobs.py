@@ -1,0 +1,94 @@
+"""The contents of a codebase's files. A blob is written once and never edited."""
+
+import errno
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+CHUNK_BYTES = 1 << 20
+_ZEROS = bytes(CHUNK_BYTES)
+
+
+class Blob(NamedTuple):
+    name: str
+    size: int
+    digest: bytes
+
+
+def readable_mode(mode: int) -> int:
+    """For a `read` file: anyone may read it, and run it if its owner could. Only root may write it."""
+    return 0o755 if mode & 0o100 else 0o644
+
+
+class Blobs:
+    """A blob has the mode and time of a `read` file, so that a view can hard-link it."""
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder = str(folder)
+        self.max_bytes = max_bytes
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def add(self, chunks: Iterable[bytes], mode: int, mtime_ns: int) -> Blob:
+        name, size, digest = secrets.token_hex(10), 0, hashlib.sha256()
+        descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, readable_mode(mode))
+        try:
+            for chunk in chunks:
+                digest.update(chunk)
+                if chunk == _ZEROS:  # A sparse file stays sparse.
+                    os.ftruncate(descriptor, size + len(chunk))
+                else:
+                    written = 0
+                    while written < len(chunk):
+                        written += os.pwrite(descriptor, chunk[written:], size + written)
+                size += len(chunk)
+            os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+        except BaseException:
+            self.remove(name)
+            raise
+        finally:
+            os.close(descriptor)
+        return Blob(name, size, digest.digest())
+
+    def copy_into(self, name: str, target: int, size: int) -> None:
+        """Holes stay holes."""
+        source = os.open(self.path(name), os.O_RDONLY)
+        try:
+            if size < CHUNK_BYTES:
+                _copy_range(source, target, 0, size)
+                return
+            os.ftruncate(target, size)
+            end = 0
+            while (start := _next_data(source, end)) is not None:
+                end = os.lseek(source, start, os.SEEK_HOLE)
+                os.lseek(target, start, os.SEEK_SET)
+                _copy_range(source, target, start, end)
+        finally:
+            os.close(source)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.path(name))
+
+
+def _next_data(descriptor: int, offset: int) -> int | None:
+    try:
+        return os.lseek(descriptor, offset, os.SEEK_DATA)
+    except OSError as error:
+        if error.errno != errno.ENXIO:
+            raise
+        return None
+
+
+def _copy_range(source: int, target: int, start: int, end: int) -> None:
+    # Unlike copy_file_range, sendfile also works from the disk into an overlay.
+    while start < end:
+        copied = os.sendfile(target, source, start, end - start)
+        if not copied:
+            raise OSError(errno.EIO, "a stored file is shorter than its record")
+        start += copied

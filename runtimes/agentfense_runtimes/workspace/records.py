@@ -1,0 +1,106 @@
+"""What a codebase and a manifest record about a path, and what a workspace needs of its codebase."""
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from agentfense_runtimes.workspace.blobs import Blobs
+from agentfense_runtimes.workspace.tree import Layer, Tree, ancestors_of
+
+FILE, FOLDER, SYMLINK = stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK
+FOLDER_MODE = 0o755
+MAX_PATH_BYTES = 4084  # PATH_MAX, less "/workspace/" and the closing NUL.
+
+
+class Entry(NamedTuple):
+    """One version of a path in a codebase."""
+
+    kind: int
+    mode: int
+    mtime_ns: int
+    size: int = 0
+    content: bytes = b""
+    """A file's SHA-256, or a symlink's target."""
+    blob: str = ""
+
+    def looks_like(self, other: "Entry | None") -> bool:
+        return other is not None and (self.kind, self.mode, self.content) == (
+            other.kind,
+            other.mode,
+            other.content,
+        )
+
+
+Stamp = tuple[int, int, int, int]
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
+
+
+class Seen(NamedTuple):
+    """A path as it was when sandbox and codebase last agreed on it."""
+
+    kind: int
+    entry: Entry | None
+    """None if the codebase does not have it: publish refused it, or a write rule made the folder."""
+    protected: bool = False
+    """It is root's: its level is below write, or it is a folder that holds something protected."""
+    stamp: Stamp | None = None
+    """With None, only the content can tell whether it changed."""
+
+
+Manifest = Layer[Seen]
+
+
+def seen_to_json(seen: Seen) -> list[Any]:
+    entry = seen.entry and [*seen.entry[:4], seen.entry.content.hex(), seen.entry.blob]
+    return [seen.kind, entry, seen.protected, seen.stamp]
+
+
+def seen_from_json(values: list[Any]) -> Seen:
+    kind, entry, protected, stamp = values
+    if entry is not None:
+        entry = Entry._make([*entry[:4], bytes.fromhex(entry[4]), entry[5]])
+    return Seen(kind, entry, protected, stamp and tuple(stamp))
+
+
+class Kept(NamedTuple):
+    """A version that does not stand in the codebase, and would otherwise be lost."""
+
+    path: str
+    reason: str
+    entry: Entry | None
+
+
+class Codebase(Protocol):
+    blobs: Blobs
+    generation: int
+
+    @property
+    def entries(self) -> Tree[Entry]: ...
+
+    def changed_since(self, generation: int) -> list[str] | None:
+        """None if that is too long ago to tell."""
+
+    def commit(
+        self,
+        changes: Mapping[str, Entry | None],
+        *,
+        sandbox_id: str = "",
+        seen: Mapping[str, Seen | None] = ...,
+        kept: Sequence[Kept] = (),
+    ) -> None:
+        """Stores the changes, the sandbox's manifest records and the kept versions: all, or nothing."""
+
+
+def add_missing_folders(edit: Layer[Entry], path: str, mtime_ns: int) -> str | None:
+    """Gives a path its ancestors, or returns the one that is there but is no folder."""
+    for ancestor in ancestors_of(path):
+        entry = edit.get(ancestor)
+        if entry is None:
+            edit.set(ancestor, Entry(FOLDER, FOLDER_MODE, mtime_ns))
+        elif entry.kind != FOLDER:
+            return ancestor
+    return None

@@ -1,0 +1,73 @@
+"""Decides when the workspaces of one codebase publish and catch up."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
+
+
+class Sharing:
+    """A workspace is dirty once a command ran in it, and while any process lives. It is published only
+    when someone else is about to look, so a command's cost does not grow with what was written before it.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._dirty: set[Workspace] = set()
+
+    @contextmanager
+    def published(self, scope: str = "") -> Iterator[None]:
+        """Holds the lock, with all finished work on that path in the codebase."""
+        with self.lock:
+            self._publish(list(self._dirty), scope)
+            yield
+
+    @contextmanager
+    def command_in(self, workspace: Workspace) -> Iterator[None]:
+        """Surrounds a command, which starts from everyone's finished work."""
+        command = object()
+        with self.lock:
+            if workspace.is_closed:
+                raise SandboxEndedError
+            others = [other for other in self._dirty if other is not workspace]
+            # Where commands overlapped, this workspace's work may be the older, and must go first.
+            if workspace in self._dirty and any(
+                other.last_command_end > workspace.last_command_end for other in others
+            ):
+                others.append(workspace)
+            self._publish(others)
+            workspace.catch_up(is_dirty=workspace in self._dirty)
+            workspace.keep_enterable()
+            workspace.commands_under_way.add(command)
+            self._dirty.add(workspace)
+        try:
+            yield
+        finally:
+            workspace.last_command_end = time.monotonic()
+            workspace.commands_under_way.remove(command)
+
+    def mark_dirty(self, workspace: Workspace) -> None:
+        with self.lock:
+            self._dirty.add(workspace)
+
+    def leave(self, workspace: Workspace) -> None:
+        """Publishes a workspace whose processes are gone, after those that finished before it."""
+        with self.lock:
+            if workspace in self._dirty:
+                earlier = [
+                    other for other in self._dirty if other.last_command_end < workspace.last_command_end
+                ]
+                self._publish(earlier)
+                workspace.publish()
+                self._dirty.discard(workspace)
+
+    def _publish(self, workspaces: list[Workspace], scope: str = "") -> None:
+        for workspace in sorted(
+            workspaces, key=lambda each: (bool(each.commands_under_way), each.last_command_end)
+        ):
+            was_busy = workspace.is_busy()
+            workspace.publish(scope)
+            if not scope and not was_busy:
+                self._dirty.discard(workspace)

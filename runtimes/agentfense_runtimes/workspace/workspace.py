@@ -1,0 +1,122 @@
+"""One sandbox's files: an overlay on a view, and the manifest that ties it to the codebase."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from agentfense_runtimes import layout
+from agentfense_runtimes.launcher import Mount
+from agentfense_runtimes.workspace.catch_up import CatchUp
+from agentfense_runtimes.workspace.overlay import Overlay
+from agentfense_runtimes.workspace.placement import Placement
+from agentfense_runtimes.workspace.publish import Publication
+from agentfense_runtimes.workspace.records import Codebase, Manifest, Seen
+from agentfense_runtimes.workspace.scan import scan
+from agentfense_runtimes.workspace.view import TREE, View
+
+_MAX_PATHS_PUBLISHED_SINGLY = 64
+
+
+class SandboxEndedError(Exception):
+    """The sandbox was stopped, or its first process has died."""
+
+
+class Workspace:
+    """Every method but `mount` needs the codebase's lock."""
+
+    def __init__(
+        self,
+        sandbox_id: str,
+        codebase: Codebase,
+        placement: Placement,
+        view: View,
+        folder: Path,
+        stored_manifest: Mapping[str, Seen | None],
+    ) -> None:
+        self.sandbox_id = sandbox_id
+        self.policy = placement.policy
+        self.view = view
+        self.folder = folder
+        self.has_view_files = view.has_view_files
+        self.has_processes: Callable[[], bool] = lambda: False
+        self.commands_under_way: set[object] = set()
+        self.is_closed = False
+        self.last_command_end = 0.0
+        self._codebase, self._placement = codebase, placement
+        self._generation = view.generation
+        self._outdated: set[str] = set()
+        self._manifest = Manifest(view.listing)
+        for path, seen in stored_manifest.items():
+            self._manifest.set(path, seen)
+        self._overlay = Overlay(view.layer, folder)
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._overlay.close()
+
+    def mount(self) -> Mount:
+        return Mount(self._overlay.mount, layout.WORKSPACE, subfolder=TREE)
+
+    def is_busy(self) -> bool:
+        return bool(self.commands_under_way) or self.has_processes()
+
+    def publish(self, scope: str = "") -> None:
+        """With a scope: only that path, its ancestors and what is beneath it."""
+        codebase = self._codebase
+        publication = Publication(
+            codebase, self.policy, self._overlay, self._manifest, has_processes=self.is_busy()
+        )
+        changes, used = publication.edit.changes.by_path, set()
+        try:
+            publication.plan(scan(self._overlay, self._manifest, scope))
+            seen = {path: new for path, new in publication.seen.items() if new != self._manifest.get(path)}
+            if changes or seen or publication.kept:
+                codebase.commit(changes, sandbox_id=self.sandbox_id, seen=seen, kept=publication.kept)
+            used = {
+                entry.blob
+                for entry in (*changes.values(), *(kept.entry for kept in publication.kept))
+                if entry
+            }
+        finally:
+            for blob in set(publication.new_blobs) - used:
+                codebase.blobs.remove(blob)
+        for path, new in seen.items():
+            self._manifest.set(path, new)
+        self._outdated |= publication.to_restore
+
+    def catch_up(self, *, is_dirty: bool) -> None:
+        if self._generation == self._codebase.generation and not self._outdated:
+            return
+        outdated = self._find_outdated()
+        if is_dirty and outdated:  # What is about to be replaced may hold a write that is not yet published.
+            for scope in [""] if len(outdated) > _MAX_PATHS_PUBLISHED_SINGLY else list(outdated):
+                self.publish(scope)
+            outdated = self._find_outdated()
+        with self._overlay.stage() as stage:
+            catch_up = CatchUp(self._codebase.entries, self._placement, self._overlay, stage, self._manifest)
+            try:
+                catch_up.apply(outdated)
+            finally:
+                self.has_view_files |= catch_up.placed_view_file
+                if catch_up.seen:
+                    self._codebase.commit({}, sandbox_id=self.sandbox_id, seen=catch_up.seen)
+        self._outdated = catch_up.raced
+
+    def keep_enterable(self) -> None:
+        """`chmod 0 .` would otherwise lock every later command out."""
+        mode = os.fstat(self._overlay.tree).st_mode
+        if mode & 0o500 != 0o500:
+            os.fchmod(self._overlay.tree, mode & 0o7777 | 0o700)
+
+    def _find_outdated(self) -> set[str]:
+        entries = self._codebase.entries
+        changed = self._codebase.changed_since(self._generation)
+        if changed is None:
+            changed = [*entries.by_path, *self._manifest.descendants("")]
+        self._generation = self._codebase.generation
+        self._outdated = {
+            path
+            for path in (*changed, *self._outdated)
+            if ((seen := self._manifest.get(path)) and seen.entry) != entries.get(path)
+        }
+        return self._outdated

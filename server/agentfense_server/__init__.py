@@ -1,0 +1,1 @@
+"""The daemon: services, store and configuration."""

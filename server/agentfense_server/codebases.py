@@ -1,0 +1,49 @@
+"""All codebases of a data folder."""
+
+import secrets
+import time
+from pathlib import Path
+
+from agentfense_proto.errors import CodebaseNotFoundError
+from agentfense_runtimes.trash import Trash
+from agentfense_runtimes.workspace.blobs import Blobs
+from agentfense_server.codebase import Codebase, CodebaseRow
+from agentfense_server.database import Database
+
+
+class Codebases:
+    def __init__(self, database: Database, folder: Path, trash: Trash, max_file_bytes: int) -> None:
+        self._database, self._folder, self._trash = database, folder, trash
+        self._max_file_bytes = max_file_bytes
+        self._by_id: dict[str, Codebase] = {}
+        folder.mkdir(exist_ok=True)
+        for row in database.rows("SELECT * FROM codebases"):
+            self._add(CodebaseRow(*row)).remove_unused_blobs()
+
+    def create(self, name: str, owner_id: str) -> Codebase:
+        now = time.time_ns()
+        values = (f"cb_{secrets.token_hex(12)}", name, owner_id, now, now, 0, 0)
+        (self._folder / values[0]).mkdir()
+        number = self._database.write("INSERT INTO codebases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *values)
+        return self._add(CodebaseRow(number, *values))
+
+    def get(self, identifier: str) -> Codebase:
+        if codebase := self._by_id.get(identifier):
+            return codebase
+        raise CodebaseNotFoundError(codebase_id=identifier)
+
+    def all(self) -> list[Codebase]:
+        return list(self._by_id.values())
+
+    def delete(self, codebase: Codebase) -> None:
+        """Needs the codebase's lock, and that no sandbox refers to it."""
+        codebase.check_exists()
+        self._database.write("DELETE FROM codebases WHERE id = ?", codebase.id)
+        codebase.is_deleted = True
+        del self._by_id[codebase.id]
+        self._trash.discard(self._folder / codebase.id)
+
+    def _add(self, row: CodebaseRow) -> Codebase:
+        blobs = Blobs(self._folder / row.id, self._max_file_bytes)
+        codebase = self._by_id[row.id] = Codebase(self._database, row, blobs)
+        return codebase

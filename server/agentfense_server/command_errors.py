@@ -1,0 +1,92 @@
+"""Decides which failed commands are errors. Every other exit code is a result."""
+
+import posixpath
+import re
+from typing import Any
+
+from agentfense_proto.errors import (
+    CommandTimeoutError,
+    OutOfMemoryError,
+    PermissionDeniedError,
+    ResourceLimitExceededError,
+    SandboxError,
+)
+from agentfense_runtimes import layout
+from agentfense_runtimes.cgroups import Limits
+from agentfense_runtimes.execution import Interruption, Outcome
+from agentfense_runtimes.gate.judge import OUTSIDE_REASON, Denial
+from agentfense_server.output_capture import Capture
+
+OUTPUT_SEARCHED_BYTES = 64 * 1024
+
+_END_OF_PATH = r"/?(?![\w/+@~-]|\.\w)"
+_END_OF_WORD = "/?(?:['\"`\u2019\u201d:]|$)"
+
+
+def error_for(
+    outcome: Outcome,
+    command: str,
+    stdout: Capture,
+    stderr: Capture,
+    *,
+    timeout: float,
+    limits: Limits,
+    raise_on_denial: bool,
+) -> SandboxError | None:
+    if outcome.exit_code == 0:
+        return None
+    stderr_end = stderr.end(OUTPUT_SEARCHED_BYTES)
+    after: dict[str, Any] = {
+        "command": command,
+        "exit_code": outcome.exit_code,
+        "stdout": stdout.end(OUTPUT_SEARCHED_BYTES),
+        "stderr": stderr_end,
+    }
+    if outcome.interruption is Interruption.TIMEOUT:
+        return CommandTimeoutError(timeout_seconds=timeout, **after)
+    if outcome.ran_out_of_memory:
+        return OutOfMemoryError(resource_type="memory", limit=str(limits.memory_bytes), **after)
+    if outcome.ran_out_of_pids:
+        hint = "Start fewer processes and threads, or raise ResourceLimits(pids_limit=...)."
+        return ResourceLimitExceededError(
+            resource_type="pids", limit=str(limits.pids_limit), hint=hint, **after
+        )
+    if raise_on_denial:
+        for denial in reversed(outcome.denials):
+            if is_named(denial, stderr_end):
+                return PermissionDeniedError(
+                    operation=denial.operation,
+                    path=denial.path,
+                    reason=denial.reason,
+                    hint=_hint(denial),
+                    **after,
+                )
+    return None
+
+
+def is_named(denial: Denial, stderr: str) -> bool:
+    """Tools print a path as they were given it, which may be longer than what they passed to the kernel."""
+    spellings = {
+        denial.path,
+        denial.path.removeprefix(f"{layout.WORKSPACE}/"),
+        denial.as_written,
+        posixpath.normpath(denial.as_written),
+    }
+    for spelling in spellings:
+        if spelling not in stderr:
+            continue
+        # A bare word such as "build" may be plain English, unless it is set off as tools set off names.
+        after = _END_OF_PATH if "/" in spelling or "." in spelling else _END_OF_WORD
+        if re.search(rf"(?<![\w.+@~-]){re.escape(spelling)}{after}", stderr, re.MULTILINE):
+            return True
+    return False
+
+
+def _hint(denial: Denial) -> str:
+    if denial.reason == OUTSIDE_REASON:
+        return f"Write to {layout.TMP}, to $HOME, or to a path in {layout.WORKSPACE} that the rules allow."
+    rule = {
+        "pattern": denial.path.removeprefix(layout.WORKSPACE),
+        "permission": "read" if denial.operation == "read" else "write",
+    }
+    return f"Use another path, or create the sandbox with extend_preset(preset, overrides=[{rule}])."

@@ -1,0 +1,129 @@
+"""The server's settings: defaults, then the configuration file, then flags."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from agentfense_policies.documents import AnyCase, Section, read_document, validate
+
+MIN_MEMORY_BYTES = 6 << 20
+MIN_CPU_QUOTA = 1000
+CPU_SHARES_RANGE = (2, 262_144)
+MAX_PIDS = 4 << 20
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?")
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", text := value.strip().lower()):
+        return value
+    if not text or _DURATION_PART.sub("", text):
+        raise ValueError(f"{value!r} is not a duration such as 30s, 5m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+
+
+def _bytes(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (size := _SIZE.fullmatch(value.strip().lower())):
+        raise ValueError(f"{value!r} is not a size such as 512m or 2g")
+    return int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
+
+
+def _loopback_address(address: str) -> str:
+    host, colon, port = address.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65_535:
+        raise ValueError(f"{address!r} is not an address such as localhost:9000")
+    if host in ("", "localhost"):
+        return f"localhost:{port}"
+    try:
+        is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        is_loopback = False
+    if not is_loopback:
+        raise ValueError(f"{address!r} is not a loopback address, and the server has no access control")
+    return address
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e9)]
+Bytes = Annotated[int, BeforeValidator(_bytes)]
+Address = Annotated[str, AfterValidator(_loopback_address)]
+OnDenial = Literal["error", "result"]
+
+
+class Server(Section):
+    grpc_addr: Address = "localhost:9000"
+    http_addr: Address = "localhost:8080"
+
+
+class Storage(Section):
+    data_dir: Path = Path("/var/lib/agentfense")
+    max_file_size: Bytes = Field(default=8 << 30, gt=0)
+
+
+class Runtime(Section):
+    bwrap_path: str = "bwrap"
+    uid: int = Field(default=60_900, gt=0, lt=2**31)
+    gate: bool = True
+    default_timeout: Seconds = Field(default=600, gt=0)
+    max_timeout: Seconds = Field(default=86_400, gt=0)
+
+    @model_validator(mode="after")
+    def _default_within_maximum(self) -> Self:
+        if "default_timeout" in self.model_fields_set and self.default_timeout > self.max_timeout:
+            raise ValueError("default_timeout is longer than max_timeout")
+        return self
+
+
+class DefaultLimits(Section):
+    memory: Bytes = Field(default=2 << 30, ge=MIN_MEMORY_BYTES)
+    cpu_quota: int = Field(default=0, ge=0)
+    cpu_shares: int = Field(default=1024, ge=CPU_SHARES_RANGE[0], le=CPU_SHARES_RANGE[1])
+    pids: int = Field(default=1024, gt=0, le=MAX_PIDS)
+
+
+class Sandboxes(Section):
+    default_expiration: Seconds = 0
+    cleanup_interval: Seconds = Field(default=10, gt=0)
+
+
+class Exec(Section):
+    on_denial: Annotated[OnDenial, AnyCase] = "error"
+
+
+class Policies(Section):
+    preset_dirs: tuple[Path, ...] = ()
+
+
+class Logging(Section):
+    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+
+
+class Config(Section):
+    server: Server = Server()
+    storage: Storage = Storage()
+    runtime: Runtime = Runtime()
+    limits: DefaultLimits = DefaultLimits()
+    sandbox: Sandboxes = Sandboxes()
+    exec: Exec = Exec()
+    policies: Policies = Policies()
+    logging: Logging = Logging()
+
+
+def load_config(file: Path | None, flags: Mapping[str, str]) -> Config:
+    """`flags` are by dotted key, such as `server.grpc_addr`."""
+    document = read_document(file) if file else {}
+    if isinstance(document, dict):
+        # A section whose keys are all commented out reads as null.
+        document = {name: {} if section is None else section for name, section in document.items()}
+        for dotted, value in flags.items():
+            name, key = dotted.split(".")
+            if isinstance(section := document.setdefault(name, {}), dict):
+                section[key] = value
+    return validate(Config, document, f"The configuration in {file}" if file else "The configuration")

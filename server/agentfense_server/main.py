@@ -1,0 +1,69 @@
+"""The `agentfense-server` command."""
+
+import argparse
+import logging
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from agentfense_proto.errors import SandboxError
+from agentfense_server.config import load_config
+from agentfense_server.host_checks import check_host
+
+_SCOPE_MARK = "AGENTFENSE_HAS_OWN_SCOPE"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="agentfense-server", description="Runs AI agents' commands in sandboxes. Needs root."
+    )
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML file; flags override it")
+    for flag, key, metavar, text in (
+        ("--grpc-addr", "server.grpc_addr", "HOST:PORT", "a loopback address (default localhost:9000)"),
+        ("--http-addr", "server.http_addr", "HOST:PORT", "reserved for REST, which is not served yet"),
+        ("--data-dir", "storage.data_dir", "FOLDER", "where all state lives (default /var/lib/agentfense)"),
+    ):
+        parser.add_argument(flag, dest=key, metavar=metavar, help=text, default=argparse.SUPPRESS)
+    return parser
+
+
+def _leave_shared_systemd_unit() -> None:
+    """From a login shell, start again in a delegated scope: systemd may undo limits in any other group."""
+    from agentfense_runtimes.host_cgroup import own_cgroup
+
+    systemd_run = shutil.which("systemd-run")
+    if os.environ.get(_SCOPE_MARK) or not systemd_run or not os.path.isdir("/run/systemd/system"):
+        return
+    own = own_cgroup()
+    if own.unified and own.members() - {os.getpid()}:
+        options = [
+            "--scope",
+            "--quiet",
+            "--collect",
+            "--property=Delegate=yes",
+            "--property=TasksMax=infinity",
+        ]
+        command = [systemd_run, *options, "--", sys.executable, *sys.orig_argv[1:]]
+        os.execve(systemd_run, command, {**os.environ, _SCOPE_MARK: "1"})
+
+
+def main() -> None:
+    flags = vars(_parser().parse_args())
+    try:
+        config = load_config(flags.pop("config"), flags)
+        logging.basicConfig(
+            level=config.logging.level.upper(), format="%(asctime)s %(levelname)s %(message)s"
+        )
+        check_host(config.runtime.uid)
+        _leave_shared_systemd_unit()
+        # Imported late, because it loads libraries whose absence check_host explains.
+        from agentfense_server.daemon import serve
+
+        serve(config)
+    except SandboxError as error:
+        sys.exit(f"agentfense-server: {error}")
+
+
+if __name__ == "__main__":
+    main()

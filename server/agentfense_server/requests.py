@@ -1,0 +1,167 @@
+"""Checks what callers ask for, and fills in the operator's defaults."""
+
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from typing import get_args
+
+from google.protobuf.duration_pb2 import Duration
+
+from agentfense_policies.policy import Policy, policy_for
+from agentfense_policies.policy_files import Presets
+from agentfense_policies.rules import Level, PatternType, Rule
+from agentfense_proto import common_pb2, sandbox_pb2
+from agentfense_proto.errors import HostCapabilityError, InvalidConfigurationError
+from agentfense_runtimes.live_sandbox import MAX_ARGUMENT_BYTES, Command
+from agentfense_server import config
+from agentfense_server.config import Config
+
+PRESET_LABEL = "agentfense.preset"
+ON_DENIAL_LABEL = "agentfense.on-denial"
+_LABELS = (PRESET_LABEL, ON_DENIAL_LABEL)
+_MAX_ENV_BYTES = 1 << 20
+_MAX_EXPIRY_SECONDS = 100 * 365 * 86_400
+
+
+def new_sandbox(
+    request: sandbox_pb2.CreateSandboxRequest, settings: Config, presets: Presets
+) -> sandbox_pb2.Sandbox:
+    _check_runtime(request)
+    _check_labels(request.labels)
+    record = sandbox_pb2.Sandbox(
+        id=f"sb_{secrets.token_hex(12)}",
+        codebase_id=request.codebase_id,
+        permissions=request.permissions,
+        status=common_pb2.SANDBOX_STATUS_PENDING,
+        labels=request.labels,
+        runtime=sandbox_pb2.RUNTIME_TYPE_BWRAP,
+        resources=_limits(request.resources, settings.limits),
+    )
+    if PRESET_LABEL in request.labels:
+        preset = presets.rules(request.labels[PRESET_LABEL])
+        if not request.permissions:
+            record.permissions.extend(map(_rule_message, preset))
+    now = time.time_ns()
+    record.created_at.FromNanoseconds(now)
+    lifetime = _seconds("expires_in", request.expires_in, _MAX_EXPIRY_SECONDS)
+    if lifetime := lifetime or settings.sandbox.default_expiration:
+        record.expires_at.FromNanoseconds(now + int(lifetime * 1e9))
+    return record
+
+
+def policy_of(rules: Iterable[common_pb2.PermissionRule]) -> Policy:
+    return policy_for(tuple(map(_rule, rules)))
+
+
+def command(request: sandbox_pb2.ExecRequest, settings: Config) -> Command:
+    return Command(
+        text_without_nul("command", request.command),
+        timeout(request.timeout, settings),
+        request.stdin.encode(),
+        environment(request.env),
+        text_without_nul("workdir", request.workdir),
+    )
+
+
+def timeout(duration: Duration, settings: Config) -> float:
+    longest = settings.runtime.max_timeout
+    return _seconds("timeout", duration, longest) or min(settings.runtime.default_timeout, longest)
+
+
+def environment(env: Mapping[str, str]) -> dict[str, str]:
+    total = 0
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name or "\0" in value:
+            raise InvalidConfigurationError(
+                f"The environment variable {name[:100]!r} is not valid",
+                hint="A name is not empty and holds no '='. Neither a name nor a value holds a NUL.",
+            )
+        size = len(f"{name}={value}".encode())
+        total += size + 16  # The kernel also counts a pointer and a NUL for each.
+        if size > MAX_ARGUMENT_BYTES or total > _MAX_ENV_BYTES:
+            raise InvalidConfigurationError(
+                f"The environment is too large at {name[:100]!r}",
+                hint=f"A variable may have {MAX_ARGUMENT_BYTES} bytes, and all {_MAX_ENV_BYTES}. Use stdin.",
+            )
+    return dict(env)
+
+
+def text_without_nul(field: str, text: str) -> str:
+    if "\0" in text:
+        raise InvalidConfigurationError(f"The {field} holds a NUL", hint="Send binary data as a file.")
+    return text
+
+
+def _seconds(field: str, duration: Duration, longest: float) -> float:
+    seconds = duration.seconds + duration.nanos / 1e9
+    if not 0 <= seconds <= longest:
+        raise InvalidConfigurationError(
+            f"The {field} of {seconds:g} s is out of range", hint=f"This server allows up to {longest:g} s."
+        )
+    return seconds
+
+
+def _rule(message: common_pb2.PermissionRule) -> Rule:
+    try:
+        return Rule(
+            message.pattern, Level(message.permission), message.priority, PatternType(message.type or 1)
+        )
+    except ValueError:
+        raise InvalidConfigurationError(
+            f"The rule {message.pattern!r} has no permission, or an unknown permission or type",
+            hint="Its permission is none, view, read or write, and its type is glob, directory or file.",
+        ) from None
+
+
+def _rule_message(rule: Rule) -> common_pb2.PermissionRule:
+    return common_pb2.PermissionRule(
+        pattern=rule.pattern,
+        permission=f"PERMISSION_{rule.level.name}",
+        priority=rule.priority,
+        type=f"PATTERN_TYPE_{rule.type.name}",
+    )
+
+
+def _check_runtime(request: sandbox_pb2.CreateSandboxRequest) -> None:
+    if request.runtime == sandbox_pb2.RUNTIME_TYPE_DOCKER:
+        if not request.image:
+            raise InvalidConfigurationError("The Docker runtime needs an image", hint="Pass image=...")
+        raise HostCapabilityError("This server has no Docker runtime", hint="Use runtime=RuntimeType.BWRAP.")
+    if request.runtime not in (sandbox_pb2.RUNTIME_TYPE_UNSPECIFIED, sandbox_pb2.RUNTIME_TYPE_BWRAP):
+        raise InvalidConfigurationError(f"There is no runtime {request.runtime}", hint="Use bubblewrap.")
+    if request.image:
+        raise InvalidConfigurationError(
+            f"The image {request.image!r} cannot be used: bubblewrap runs the host's own programs",
+            hint="Leave image out.",
+        )
+
+
+def _check_labels(labels: Mapping[str, str]) -> None:
+    # A misspelt label would otherwise leave the caller without a protection that it asked for.
+    for name in labels:
+        if name.lower().startswith("agentfense.") and name not in _LABELS:
+            raise InvalidConfigurationError(
+                f"The label {name!r} is unknown", hint=f"Use {' or '.join(_LABELS)}."
+            )
+    if (value := labels.get(ON_DENIAL_LABEL, "error")) not in get_args(config.OnDenial):
+        raise InvalidConfigurationError(
+            f"The label {ON_DENIAL_LABEL} cannot be {value!r}", hint="Use 'error' or 'result'."
+        )
+
+
+def _limits(asked: sandbox_pb2.ResourceLimits, defaults: config.DefaultLimits) -> sandbox_pb2.ResourceLimits:
+    bounds = {
+        "memory_bytes": (defaults.memory, config.MIN_MEMORY_BYTES, 2**62),
+        "cpu_quota": (defaults.cpu_quota, config.MIN_CPU_QUOTA, 2**40),
+        "cpu_shares": (defaults.cpu_shares, *config.CPU_SHARES_RANGE),
+        "pids_limit": (defaults.pids, 1, config.MAX_PIDS),
+    }
+    limits = sandbox_pb2.ResourceLimits()
+    for name, (default, least, most) in bounds.items():
+        value = getattr(asked, name)
+        if value and not least <= value <= most:
+            raise InvalidConfigurationError(
+                f"The limit {name}={value} cannot be enforced", hint=f"Use a value from {least} to {most}."
+            )
+        setattr(limits, name, value or default)
+    return limits

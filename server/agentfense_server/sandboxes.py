@@ -1,0 +1,124 @@
+"""All sandboxes of a data folder, and their sessions."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+
+from agentfense_proto import sandbox_pb2
+from agentfense_proto.errors import CodebaseInUseError, SandboxNotFoundError, SessionNotFoundError
+from agentfense_runtimes.live_sandbox import Host
+from agentfense_runtimes.workspace.records import FOLDER
+from agentfense_server.codebase import Codebase
+from agentfense_server.codebases import Codebases
+from agentfense_server.requests import policy_of
+from agentfense_server.sandbox import OpenedSession, Sandbox
+from agentfense_server.stored_workspace import Storage
+
+log = logging.getLogger(__name__)
+
+_MAX_CLOSED_SESSIONS = 1000
+
+
+class Sandboxes:
+    def __init__(self, host: Host, storage: Storage, codebases: Codebases) -> None:
+        self._host, self._storage, self._codebases = host, storage, codebases
+        self._by_id: dict[str, Sandbox] = {}
+        self._sessions: dict[str, OpenedSession] = {}
+        self._sessions_of: dict[str, list[OpenedSession]] = {}
+        self._sessions_lock = threading.Lock()
+        storage.sandboxes_folder.mkdir(exist_ok=True)
+        for number, stored, view in storage.database.rows("SELECT number, record, view FROM sandboxes"):
+            record = sandbox_pb2.Sandbox.FromString(stored)
+            codebase, policy = codebases.get(record.codebase_id), policy_of(record.permissions)
+            self._by_id[record.id] = Sandbox(host, storage, number, record, codebase, policy, view)
+        storage.views.discard_all_but({sandbox.workspace.view for sandbox in self._by_id.values()})
+        # After a crash, stopping publishes what was written. All mount first, as they may share a view.
+        _for_each(
+            [each for each in self._by_id.values() if each.workspace.view],
+            lambda each: each.workspace.mount(),
+        )
+        self.stop_all()
+
+    def create(self, record: sandbox_pb2.Sandbox) -> Sandbox:
+        policy = policy_of(record.permissions)
+        codebase = self._codebases.get(record.codebase_id)
+        with codebase.sharing.published("workspace"):
+            codebase.check_exists()
+            if (entry := codebase.entries.get("workspace")) and entry.kind == FOLDER:
+                policy.refuse_workspace_prefix()
+            number = self._storage.database.write(
+                "INSERT INTO sandboxes VALUES (NULL, ?, ?, '')", record.id, record.SerializeToString()
+            )
+            sandbox = self._by_id[record.id] = Sandbox(
+                self._host, self._storage, number, record, codebase, policy
+            )
+        return sandbox
+
+    def get(self, identifier: str) -> Sandbox:
+        sandbox = self._by_id.get(identifier)
+        if sandbox is None or sandbox.is_gone():
+            raise SandboxNotFoundError(sandbox_id=identifier)
+        return sandbox
+
+    def all(self) -> list[Sandbox]:
+        return [sandbox for sandbox in list(self._by_id.values()) if not sandbox.is_gone()]
+
+    def destroy(self, sandbox: Sandbox) -> None:
+        sandbox.destroy()
+        self._by_id.pop(sandbox.id, None)
+        with self._sessions_lock:
+            for opened in self._sessions_of.pop(sandbox.id, []):
+                del self._sessions[opened.session.id]
+
+    def delete_codebase(self, codebase: Codebase) -> None:
+        for sandbox in self._on(codebase):
+            if sandbox.is_gone():
+                self.destroy(sandbox)
+        with codebase.sharing.lock:
+            if users := [sandbox.id for sandbox in self._on(codebase)]:
+                more = f" and {len(users) - 5} more" if len(users) > 5 else ""
+                raise CodebaseInUseError(codebase_id=codebase.id, sandbox_ids=", ".join(users[:5]) + more)
+            self._codebases.delete(codebase)
+            self._storage.views.forget(codebase)
+
+    def open_session(self, sandbox: Sandbox, shell: str, env: Mapping[str, str]) -> OpenedSession:
+        opened = sandbox.open_session(shell, env)
+        with self._sessions_lock:
+            if sandbox.id not in self._by_id:
+                raise SandboxNotFoundError(sandbox_id=sandbox.id)
+            self._sessions[opened.session.id] = opened
+            sessions = self._sessions_of.setdefault(sandbox.id, [])
+            sessions.append(opened)
+            for old in sessions[:-_MAX_CLOSED_SESSIONS]:
+                if old.session.closed_at() is not None:
+                    sessions.remove(old)
+                    del self._sessions[old.session.id]
+        return opened
+
+    def session(self, identifier: str) -> OpenedSession:
+        opened = self._sessions.get(identifier)
+        if opened is None or opened.sandbox.is_gone():
+            raise SessionNotFoundError(session_id=identifier)
+        return opened
+
+    def open_sessions(self, sandbox: Sandbox) -> list[OpenedSession]:
+        return [
+            each for each in list(self._sessions_of.get(sandbox.id, [])) if each.session.closed_at() is None
+        ]
+
+    def sweep(self) -> None:
+        _for_each([sandbox for sandbox in list(self._by_id.values()) if sandbox.is_gone()], self.destroy)
+
+    def stop_all(self) -> None:
+        _for_each(list(self._by_id.values()), Sandbox.stop)
+
+    def _on(self, codebase: Codebase) -> list[Sandbox]:
+        return [sandbox for sandbox in list(self._by_id.values()) if sandbox.codebase is codebase]
+
+
+def _for_each(sandboxes: Iterable[Sandbox], action: Callable[[Sandbox], object]) -> None:
+    for sandbox in sandboxes:
+        try:
+            action(sandbox)
+        except Exception:
+            log.exception("%s: its files stay as they are, and the next stop tries again", sandbox.id)

@@ -1,0 +1,87 @@
+"""A sandbox's workspace on disk and in SQLite, which outlasts the server until all of it is published."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentfense_policies.policy import Policy
+from agentfense_runtimes.trash import Trash
+from agentfense_runtimes.workspace.placement import Placement
+from agentfense_runtimes.workspace.records import Seen, seen_from_json
+from agentfense_runtimes.workspace.view_cache import ViewCache
+from agentfense_runtimes.workspace.workspace import Workspace
+from agentfense_server.codebase import Codebase
+from agentfense_server.database import Database
+
+
+@dataclass(frozen=True)
+class Storage:
+    database: Database
+    views: ViewCache
+    trash: Trash
+    sandboxes_folder: Path
+    uid: int
+
+
+class StoredWorkspace:
+    def __init__(
+        self, storage: Storage, sandbox_id: str, codebase: Codebase, policy: Policy, view: str
+    ) -> None:
+        self.view = view
+        """Empty unless there is an upper folder that may hold changes."""
+        self._storage, self._sandbox_id, self._codebase = storage, sandbox_id, codebase
+        self._placement = Placement(policy, codebase.blobs, storage.uid)
+        self._folder = storage.sandboxes_folder / sandbox_id / "overlay"
+        self._mounted: Workspace | None = None
+
+    def mount(self) -> Workspace:
+        if self._mounted is None:
+            with self._codebase.sharing.lock:
+                self._mounted = self._remount() if self.view else self._mount_new()
+        return self._mounted
+
+    def publish_and_unmount(self) -> None:
+        """If the publish fails, the workspace stays as it is, so nothing is lost."""
+        if not self.view:
+            return
+        workspace, storage = self.mount(), self._storage
+        with self._codebase.sharing.lock:
+            self._codebase.sharing.leave(workspace)
+            with storage.database.transaction() as connection:
+                connection.execute("UPDATE sandboxes SET view = '' WHERE id = ?", (self._sandbox_id,))
+                connection.execute("DELETE FROM manifests WHERE sandbox_id = ?", (self._sandbox_id,))
+            self.view, self._mounted = "", None
+            workspace.close()
+        storage.trash.discard(self._folder)
+        storage.views.release(workspace.view)
+
+    def _mount_new(self) -> Workspace:
+        storage = self._storage
+        storage.trash.discard(self._folder)
+        view = storage.views.acquire(self._codebase, self._placement)
+        try:
+            workspace = Workspace(self._sandbox_id, self._codebase, self._placement, view, self._folder, {})
+            try:
+                storage.database.write(
+                    "UPDATE sandboxes SET view = ? WHERE id = ?", view.folder.name, self._sandbox_id
+                )
+            except BaseException:
+                workspace.close()
+                raise
+        except BaseException:
+            storage.views.release(view)
+            raise
+        self.view = view.folder.name
+        return workspace
+
+    def _remount(self) -> Workspace:
+        manifest: dict[str, Seen | None] = {}
+        query = "SELECT path, seen FROM manifests WHERE sandbox_id = ?"
+        for path, text in self._storage.database.rows(query, self._sandbox_id):
+            values = json.loads(text)
+            manifest[os.fsdecode(path)] = values and seen_from_json(values)
+        view = self._storage.views.recover(self.view)
+        workspace = Workspace(self._sandbox_id, self._codebase, self._placement, view, self._folder, manifest)
+        self._codebase.sharing.mark_dirty(workspace)
+        return workspace
