@@ -84,7 +84,7 @@ class Bench:
             )
 
         for what, command in (
-            ("`grep -r`", "grep -r import . | wc -l >/dev/null"),
+            ("`grep -r`", "grep -rI import . | wc -l >/dev/null"),
             ("`find`", "find . >/dev/null"),
         ):
             yield compare(

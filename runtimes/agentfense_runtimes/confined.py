@@ -12,12 +12,11 @@ from contextlib import suppress
 from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.gate.judge import Judge
 from agentfense_runtimes.gate.listener import Listener
-from agentfense_runtimes.launcher import Launched
+from agentfense_runtimes.launcher import Launched, Program
 
 log = logging.getLogger(__name__)
 
-_DISCARD_ONCE = select.EPOLLIN | select.EPOLLONESHOT
-_DISCARD_PAUSE_SECONDS = 0.005  # `yes &` must not keep a server thread busy.
+_DISCARD_PAUSE_MILLISECONDS = 5  # `yes &` must not keep a server thread busy.
 
 
 def is_readable(descriptor: int) -> bool:
@@ -46,8 +45,7 @@ class Confined:
         self._exit_code: int | None = None
         self._released = threading.Event()
         self._discarded: set[int] = set()
-        self._events = select.epoll()
-        self._events.register(launched.listener, select.EPOLLIN)
+        self._pipes = select.epoll()
         self.thread = threading.Thread(target=self._attend, name="gate", daemon=True)
 
     def exit_code(self) -> int | None:
@@ -66,7 +64,7 @@ class Confined:
     def discard_output(self, pipe: int) -> None:
         """Takes over a pipe, so that background processes neither block on it nor get SIGPIPE."""
         self._discarded.add(pipe)
-        self._events.register(pipe, _DISCARD_ONCE)
+        self._pipes.register(pipe, select.EPOLLIN)
 
     def release(self) -> None:
         self._released.set()
@@ -81,7 +79,7 @@ class Confined:
         try:
             for descriptor in (self._launched.listener, self._launched.pidfd, *self._discarded):
                 os.close(descriptor)
-            self._events.close()
+            self._pipes.close()
             self._launched.channel.close()
             for cgroup in self.cgroups:
                 cgroup.remove()
@@ -89,27 +87,32 @@ class Confined:
             self._on_gone(self)
 
     def _serve(self) -> None:
-        listener, resume_at = self._launched.listener, 0.0
-        paused: list[int] = []
+        # Only a plain poll lets the kernel wake this thread on the caller's own CPU, which halves a gate call.
+        poll = select.poll()
+        poll.register(self._launched.listener, select.POLLIN)
+        poll.register(self._pipes, select.POLLIN)
+        resume_at = None
         while True:
-            for descriptor, events in self._events.poll(_DISCARD_PAUSE_SECONDS if paused else None, 8):
-                if descriptor != listener:
-                    if self._drain(descriptor):
-                        paused.append(descriptor)
-                elif events & select.EPOLLIN:
+            for descriptor, events in poll.poll(resume_at and _DISCARD_PAUSE_MILLISECONDS):
+                if descriptor != self._launched.listener:
+                    for pipe, _ in self._pipes.poll(0):
+                        self._drain(pipe)
+                    poll.modify(self._pipes, 0)
+                    resume_at = time.monotonic() + _DISCARD_PAUSE_MILLISECONDS / 1000
+                elif events & select.POLLIN:
                     self.gate.answer_one()
-                elif events & select.EPOLLHUP:  # No process has this filter any more.
+                elif events & select.POLLHUP:  # No process has this filter any more.
                     return
-            if paused and time.monotonic() >= resume_at:
-                resume_at = time.monotonic() + _DISCARD_PAUSE_SECONDS
-                while paused:
-                    self._events.modify(paused.pop(), _DISCARD_ONCE)
+            if resume_at and time.monotonic() >= resume_at:
+                poll.modify(self._pipes, select.POLLIN)
+                resume_at = None
 
-    def _drain(self, pipe: int) -> bool:
+    def _drain(self, pipe: int) -> None:
         with suppress(BlockingIOError):
             if not os.read(pipe, 1 << 20):
-                self._events.unregister(pipe)
+                self._pipes.unregister(pipe)
                 self._discarded.remove(pipe)
                 os.close(pipe)
-                return False
-        return True
+
+
+Spawn = Callable[[Program], Confined]

@@ -1,60 +1,89 @@
-"""The two ways to run a single command: through a waiting guest, or launched on its own."""
+"""The guest: a waiting shell that runs a command at a fraction of the cost of a launch."""
 
+import fcntl
 import os
 import shlex
 import signal
 import socket
-import threading
+import termios
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from agentfense_runtimes import layout
-from agentfense_runtimes.confined import Confined
+from agentfense_runtimes.confined import Spawn, is_readable
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes
 
-MAX_GUEST_LINE = 60_000  # Fits in a socket's buffer, so sending never blocks.
+BASH = "/bin/bash"
+MAX_SCRIPT_BYTES = 2048  # bash reads a socket one byte at a time, so a longer script goes through a file.
 
-Spawn = Callable[[Program], Confined]
-
+_WAITING_BASH = (
+    "IFS= read -r -d '' BASH_EXECUTION_STRING <&5 || exit 126; exec 5<&-; SECONDS=0; "
+    'eval -- "$BASH_EXECUTION_STRING"'
+)
 # A command shares the guest's process group, so `kill 0` reaches the guest. A subshell starts untrapped.
 _SURVIVED_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
-_PRELUDE = f"trap : {' '.join(str(int(number)) for number in _SURVIVED_SIGNALS)}\n".encode()
+_LOOP = f"""
+trap : {" ".join(str(int(number)) for number in _SURVIVED_SIGNALS)}
+while read -r _; do
+    (exec {BASH} -c {shlex.quote(_WAITING_BASH)} bash) </dev/null >&3 2>&4 3>&- 4>&-
+    echo $?
+done
+"""
+_NOTHING_UNREAD = bytes(4)
 
 
-def guest_line(argv: Sequence[str], env: Mapping[str, str], workdir: str) -> bytes:
+def guest_script(command: str, env: Mapping[str, str], workdir: str) -> str:
     if env:  # Unlike `export`, env takes any name, and gives none a special meaning.
-        argv = ["/usr/bin/env", "--", *(f"{name}={value}" for name, value in env.items()), *argv]
-    enter = "" if workdir == layout.WORKSPACE else f"cd -P {shlex.quote(workdir)} || exit 126; unset OLDPWD; "
-    return f"({enter}exec {shlex.join(argv)}) </dev/null >&3 2>&4 3>&- 4>&-; echo $?\n".encode()
+        variables = (f"{name}={value}" for name, value in env.items())
+        command = shlex.join(["exec", "/usr/bin/env", "--", *variables, BASH, "-c", "--", command, "bash"])
+    if workdir != layout.WORKSPACE:
+        command = f"cd -P {shlex.quote(workdir)} || exit 126; unset OLDPWD; eval -- {shlex.quote(command)}"
+    return command
 
 
 class Guest:
-    """A waiting `sh` that forks one command at a time, at a fraction of the cost of a launch.
+    """An `sh` that keeps one fresh bash started and waiting for a script, and reports how each one exits.
 
-    It is confined like a command and sits in the commands' cgroup, but outside their pid namespace: they
-    cannot see, trace or name it, so the exit codes that it reports are true. It is used again only when
-    its command left no process behind.
+    The `sh` is confined like a command and sits in the commands' cgroup, but outside their pid namespace:
+    they cannot see, trace or name it, so its reports are true. It is used again only when its command left
+    no process behind.
     """
 
     def __init__(
         self, spawn: Spawn, uid: int, env: Mapping[str, str], on_idle: Callable[["Guest"], bool]
     ) -> None:
-        self.line = b""
+        self.script = b""
         self._on_idle = on_idle
-        with ExitStack() as undo:
+        self._reusable = False
+        with ExitStack() as undo, ExitStack() as theirs:
             self.pipes = OutputPipes(uid)
             undo.callback(self.pipes.close)
-            self._control, theirs = socket.socketpair()
-            undo.enter_context(self._control)
-            with theirs, open(os.devnull, "wb") as null:
-                self._control.sendall(_PRELUDE)
-                streams = [theirs.fileno(), theirs.fileno(), null.fileno(), *self.pipes.writers]
-                self.process = spawn(
-                    Program(["/bin/sh", "-s"], env, layout.WORKSPACE, streams, visible=False)
-                )
+            (self._control, control), (self._scripts, scripts) = socket.socketpair(), socket.socketpair()
+            for ours, other in ((self._control, control), (self._scripts, scripts)):
+                undo.enter_context(ours)
+                theirs.enter_context(other)
+            null = theirs.enter_context(open(os.devnull, "wb"))
+            streams = [
+                control.fileno(),
+                control.fileno(),
+                null.fileno(),
+                *self.pipes.writers,
+                scripts.fileno(),
+            ]
+            self._start_next_bash()
+            self.process = spawn(
+                Program(["/bin/sh", "-c", _LOOP], env, layout.WORKSPACE, streams, visible=False)
+            )
             undo.pop_all()
-        self._reusable = False
+
+    def wake(self) -> bool:
+        """Another command may have stopped the waiting bash. False if one has killed it."""
+        if is_readable(self._control.fileno()):
+            return False
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGCONT)
+        return True
 
     def status_descriptors(self) -> Sequence[int]:
         return [self._control.fileno(), self.process.exit_descriptor]
@@ -62,12 +91,13 @@ class Guest:
     def begin(self) -> None:
         self._reusable = False
         with suppress(ConnectionError):  # Its exit code will tell.
-            self._control.sendall(self.line)
+            self._scripts.sendall(self.script + b"\0")
 
     def poll_exit_code(self) -> int | None:
         with suppress(BlockingIOError, ConnectionError):
             if report := self._control.recv(16, socket.MSG_DONTWAIT):
-                self._reusable = True
+                # What a killed bash left unread must not become the start of the next script.
+                self._reusable = fcntl.ioctl(self._scripts, termios.TIOCOUTQ, bytes(4)) == _NOTHING_UNREAD
                 return int(report)
         exit_code = self.process.exit_code()
         if exit_code is not None:
@@ -83,52 +113,23 @@ class Guest:
     def finish(self) -> None:
         if self._reusable and self.process.cgroups[-1].task_count() == 1:
             self.pipes.reset()
-            if self._on_idle(self):
-                return
-        self.close()
+            self._start_next_bash()
+            if not self._on_idle(self):
+                self.dismiss()
+        else:
+            self._close()
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
+        """For a guest that is idle. Once woken, bash and `sh` exit at the end of their input."""
+        self.wake()
+        self._close()
+
+    def _start_next_bash(self) -> None:
+        with suppress(ConnectionError):
+            self._control.sendall(b"\n")
+
+    def _close(self) -> None:
         self._control.close()
+        self._scripts.close()
         self.pipes.close(self.process.discard_output)
         self.process.release()
-
-
-class Launch:
-    """A command with a launch of its own: it has input, is very long, or has no pid to spare for a guest."""
-
-    def __init__(self, spawn: Spawn, uid: int, program: Program, stdin: bytes) -> None:
-        with ExitStack() as undo, ExitStack() as theirs:
-            self.pipes = OutputPipes(uid)
-            undo.callback(self.pipes.close)
-            if stdin:
-                source, sink = os.pipe()
-                threading.Thread(target=_feed, args=(sink, stdin), name="stdin", daemon=True).start()
-                theirs.callback(os.close, source)
-                os.fchown(source, uid, uid)
-            else:
-                source = theirs.enter_context(open(os.devnull, "rb")).fileno()
-            self.process = spawn(program._replace(streams=[source, *self.pipes.writers]))
-            undo.pop_all()
-
-    def status_descriptors(self) -> Sequence[int]:
-        return [self.process.exit_descriptor]
-
-    def begin(self) -> None:
-        """It began with its launch."""
-
-    def poll_exit_code(self) -> int | None:
-        return self.process.exit_code()
-
-    def abort(self) -> None:
-        self.process.kill()
-
-    kill_leftovers = abort
-
-    def finish(self) -> None:
-        self.pipes.close(self.process.discard_output)
-        self.process.release()
-
-
-def _feed(pipe: int, data: bytes) -> None:
-    with suppress(BrokenPipeError), open(pipe, "wb") as file:
-        file.write(data)

@@ -3,7 +3,6 @@
 import itertools
 import os
 import posixpath
-import signal
 import stat
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +20,8 @@ from agentfense_runtimes.confined import Confined
 from agentfense_runtimes.execution import Execution, Interruption, Shell
 from agentfense_runtimes.gate.calls import Watch
 from agentfense_runtimes.gate.judge import Judge
-from agentfense_runtimes.guest import MAX_GUEST_LINE, Guest, Launch, guest_line
+from agentfense_runtimes.guest import BASH, MAX_SCRIPT_BYTES, Guest, guest_script
+from agentfense_runtimes.launch import Launch
 from agentfense_runtimes.launcher import Launcher, Mount, Program
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.session_shell import SessionShell
@@ -86,13 +86,7 @@ class LiveSandbox:
     def run(self, command: Command) -> Execution:
         with self._admitted(), ExitStack() as afterwards:
             workdir = self._checked_workdir(command.workdir)
-            text = command.text
-            if len(script := text.encode()) > MAX_ARGUMENT_BYTES:
-                path = self._channels.new_path()
-                afterwards.callback(self._channels.remove, path)
-                self._channels.write(path, script)
-                text = f". {path}"
-            shell = self._shell_for(command, [self._host.runtime.shell, "-c", text], workdir)
+            shell = self._shell_for(command, workdir, afterwards)
             return self._execute(shell, command.timeout, afterwards.pop_all().close)
 
     def open_session(self, identifier: str, program: str, env: Mapping[str, str]) -> Session:
@@ -124,9 +118,7 @@ class LiveSandbox:
             for execution in list(self._executions):
                 execution.interrupt(Interruption.SANDBOX_ENDED)
             while self._idle:
-                guest, _ = self._idle.pop()
-                guest.process.send_signal(signal.SIGKILL)
-                guest.close()
+                self._idle.pop()[0].dismiss()
             for process in list(self._processes):
                 process.thread.join()
 
@@ -169,25 +161,40 @@ class LiveSandbox:
             with suppress(FileExistsError):
                 os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
 
-    def _shell_for(self, command: Command, argv: list[str], workdir: str) -> Shell:
-        line = guest_line(argv, command.env, workdir)
-        has_room = self._max_idle and (
+    def _shell_for(self, command: Command, workdir: str, afterwards: ExitStack) -> Shell:
+        shell = self._host.runtime.shell
+
+        def at_most(size: int, script: str) -> str:
+            if len(encoded := script.encode()) <= size:
+                return script
+            path = self._channels.new_path()
+            afterwards.callback(self._channels.remove, path)
+            self._channels.write(path, encoded)
+            return f'eval -- "$(<{path})"' if shell == BASH else f". {path}"
+
+        text = at_most(MAX_ARGUMENT_BYTES, command.text)
+        if shell == BASH and not command.stdin and self._has_room_for_guest():
+            script = at_most(MAX_SCRIPT_BYTES, guest_script(text, command.env, workdir))
+            guest = self._guest()
+            guest.script = script.encode()
+            return guest
+        env = {**self._host.runtime.environment, **command.env}
+        program = Program([shell, "-c", "--", text, os.path.basename(shell)], env, workdir, [])
+        return Launch(self._spawn, self._host.uid, program, command.stdin)
+
+    def _has_room_for_guest(self) -> bool:
+        """A launch needs no fork inside the sandbox, so it works even when background jobs hold every pid."""
+        return self._max_idle > 0 and (
             not self.has_processes() or self._cgroup.task_count() + 2 < self._limits.pids_limit
         )
-        if has_room and not command.stdin and len(line) <= MAX_GUEST_LINE:
-            guest = self._guest()
-            guest.line = line
-            return guest
-        program = Program(argv, {**self._host.runtime.environment, **command.env}, workdir, [])
-        return Launch(self._spawn, self._host.uid, program, command.stdin)
 
     def _guest(self) -> Guest:
         watch = self._watch()
         while self._idle:
             guest, its_watch = self._idle.pop()
-            if its_watch is watch and guest.process.exit_code() is None:
+            if its_watch is watch and guest.wake():
                 return guest
-            guest.close()
+            guest.dismiss()
 
         def keep(idle: Guest) -> bool:
             if wanted := not self._ended and len(self._idle) < self._max_idle:

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from agentfense_runtimes import layout
 from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.channels import Channels
-from agentfense_runtimes.guest import Spawn
+from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes, Stream
 
