@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -51,6 +52,18 @@ class ServerProcess:
 
     def sandbox_cgroups(self):
         return [child for folder in self._cgroups for child in folder.iterdir() if child.is_dir()]
+
+    def sandbox_descriptors(self):
+        """The kinds that only sandboxes need. A detached mount shows as a path from its own root."""
+        targets = []
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                targets.append(os.readlink(link))
+        return [
+            target
+            for target in targets
+            if target in ("/", "/tree") or re.search("seccomp|pidfd|/run/", target)
+        ]
 
     def kill(self):
         descendants = self.descendants()

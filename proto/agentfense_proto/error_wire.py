@@ -11,14 +11,18 @@ DOMAIN = "agentfense"
 # gRPC clients begin to drop trailers at 8 KiB. The rest is room for names and per-entry overhead.
 _TRAILER_BUDGET = 7400
 _OUTPUT_STREAMS = ("stdout", "stderr")
+_BULKY = ("command", *_OUTPUT_STREAMS)
 _PLAIN_IN_GRPC_MESSAGE = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 
 
 def to_status(error: SandboxError) -> status_pb2.Status:
-    """Long texts are shortened until the status fits in the trailers."""
-    longest = 2000
-    while _trailer_size(status := _status(error, longest)) > _TRAILER_BUDGET:
-        longest = longest * 3 // 4
+    """Long texts are shortened until the status fits in the trailers: a command and its output first."""
+    longest = longest_bulky = 2000
+    while _trailer_size(status := _status(error, longest, longest_bulky)) > _TRAILER_BUDGET:
+        if longest_bulky > longest // 40:
+            longest_bulky = longest_bulky * 3 // 4
+        else:
+            longest = longest * 3 // 4
     return status
 
 
@@ -34,10 +38,12 @@ def from_status(status: status_pb2.Status) -> SandboxError | None:
     return kind(fields["message"], hint=fields["hint"], **attributes)
 
 
-def _status(error: SandboxError, longest: int) -> status_pb2.Status:
+def _status(error: SandboxError, longest: int, longest_bulky: int) -> status_pb2.Status:
     values = error.attributes() | {"message": error.message, "hint": error.hint}
     fields = {
-        name: _shortened(str(value), longest, keep_end=name in _OUTPUT_STREAMS)
+        name: _shortened(
+            str(value), longest_bulky if name in _BULKY else longest, keep_end=name in _OUTPUT_STREAMS
+        )
         for name, value in values.items()
     }
     parents = [kind.code for kind in type(error).__mro__[1:] if issubclass(kind, SandboxError)]
@@ -46,7 +52,7 @@ def _status(error: SandboxError, longest: int) -> status_pb2.Status:
         "retryable": str(error.retryable).lower(),
         "parents": " ".join(parents),
     }
-    status = status_pb2.Status(code=error.grpc_code, message=_message(fields, longest // 2))
+    status = status_pb2.Status(code=error.grpc_code, message=_message(fields, longest_bulky // 2))
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.code, domain=DOMAIN, metadata=fields))
     return status
 

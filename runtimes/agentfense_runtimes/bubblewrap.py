@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import shutil
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from pathlib import Path
 from agentfense_proto.errors import HostCapabilityError
 from agentfense_runtimes import layout
 from agentfense_runtimes.made_up_etc import ADDED_PROGRAMS, build_etc
+from agentfense_runtimes.polling import is_readable
 
 _USR_ALIASES = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
 
@@ -50,9 +50,7 @@ class Enclosure:
             self._resources = resources.pop_all()
 
     def is_alive(self) -> bool:
-        poll = select.poll()
-        poll.register(self.pidfd, select.POLLIN)
-        return not poll.poll(0)
+        return not is_readable(self.pidfd)
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):

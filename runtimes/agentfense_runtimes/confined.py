@@ -13,16 +13,11 @@ from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.gate.judge import Judge
 from agentfense_runtimes.gate.listener import Listener
 from agentfense_runtimes.launcher import Launched, Program
+from agentfense_runtimes.polling import is_readable, poller
 
 log = logging.getLogger(__name__)
 
 _DISCARD_PAUSE_MILLISECONDS = 5  # `yes &` must not keep a server thread busy.
-
-
-def is_readable(descriptor: int) -> bool:
-    poll = select.poll()
-    poll.register(descriptor, select.POLLIN)
-    return bool(poll.poll(0))
 
 
 class Confined:
@@ -88,9 +83,7 @@ class Confined:
 
     def _serve(self) -> None:
         # Only a plain poll lets the kernel wake this thread on the caller's own CPU, which halves a gate call.
-        poll = select.poll()
-        poll.register(self._launched.listener, select.POLLIN)
-        poll.register(self._pipes, select.POLLIN)
+        poll = poller(self._launched.listener, self._pipes.fileno())
         resume_at = None
         while True:
             for descriptor, events in poll.poll(resume_at and _DISCARD_PAUSE_MILLISECONDS):

@@ -1,7 +1,6 @@
 """One command from its start to its outcome, whichever kind of shell runs it."""
 
 import os
-import select
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.confined import Confined
 from agentfense_runtimes.gate.judge import Denial
 from agentfense_runtimes.output_pipes import OutputPipes, Stream
+from agentfense_runtimes.polling import poller
 
 KILLED = 137
 _LARGEST_PIPE = 1 << 20
@@ -85,9 +85,7 @@ class Execution:
         self._counters_before = self._counters()
         self._started = time.monotonic()
         self._interrupted = os.eventfd(0)
-        self._poll = select.poll()
-        for descriptor in (*shell.pipes.readers, *shell.status_descriptors(), self._interrupted):
-            self._poll.register(descriptor, select.POLLIN)
+        self._poll = poller(*shell.pipes.readers, *shell.status_descriptors(), self._interrupted)
         shell.begin()
 
     def output(self) -> Iterator[Chunk]:

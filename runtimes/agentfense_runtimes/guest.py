@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from agentfense_runtimes import layout
-from agentfense_runtimes.confined import Spawn, is_readable
+from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes
+from agentfense_runtimes.polling import is_readable
 
 BASH = "/bin/bash"
 MAX_SCRIPT_BYTES = 2048  # bash reads a socket one byte at a time, so a longer script goes through a file.
@@ -78,11 +79,11 @@ class Guest:
             undo.pop_all()
 
     def wake(self) -> bool:
-        """Another command may have stopped the waiting bash. False if one has killed it."""
-        if is_readable(self._control.fileno()):
+        """False if another command has killed the waiting bash, or written to its pipes."""
+        if is_readable(*self.status_descriptors(), *self.pipes.readers):
             return False
         with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGCONT)
+            os.killpg(self.process.pid, signal.SIGCONT)  # One may also have stopped it.
         return True
 
     def status_descriptors(self) -> Sequence[int]:
@@ -120,8 +121,9 @@ class Guest:
             self._close()
 
     def dismiss(self) -> None:
-        """For a guest that is idle. Once woken, bash and `sh` exit at the end of their input."""
-        self.wake()
+        """For a guest that is idle. bash and `sh` exit at the end of their input, unless tampered with."""
+        if not self.wake():
+            self.process.kill()
         self._close()
 
     def _start_next_bash(self) -> None:

@@ -50,4 +50,6 @@ def build_etc(etc: Path, uid: int) -> None:
     (etc / "mtab").symlink_to("/proc/self/mounts")
     (etc / "localtime").symlink_to("/usr/share/zoneinfo/UTC")
     if python := shutil.which("python3", path=os.pathsep.join(["/usr/local/bin", "/usr/bin"])):
-        (etc / ADDED_PROGRAMS / "python").symlink_to(python)
+        # Through a symlink, Python would take this folder for its home, and write it into each venv.
+        (etc / ADDED_PROGRAMS / "python").write_text(f'#!/bin/sh\nexec {python} "$@"\n')
+        (etc / ADDED_PROGRAMS / "python").chmod(0o755)

@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import select
 import signal
 import socket
 import time
@@ -16,6 +15,7 @@ from agentfense_runtimes.channels import Channels
 from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes, Stream
+from agentfense_runtimes.polling import poller
 
 _BASH_OPTIONS = ["--norc", "--noprofile", "--noediting", "+H", "+o", "history"]
 _START_PATIENCE_SECONDS = 10
@@ -144,12 +144,10 @@ class SessionShell:
         with suppress(
             BlockingIOError, ConnectionError
         ):  # It has exited or hangs, and the caller will see which.
-            self._control.sendall(f"{lines}__status=$?; {report}; __report $__status && :\n".encode())
+            self._control.sendall(f'{lines}__status=$?; {report}; __report "$__status" && :\n'.encode())
 
     def _await_report(self, seconds: float) -> bool:
-        poll = select.poll()
-        for descriptor in self.status_descriptors():
-            poll.register(descriptor, select.POLLIN)
+        poll = poller(*self.status_descriptors())
         deadline = time.monotonic() + seconds
         while (remaining := deadline - time.monotonic()) > 0:
             if poll.poll(remaining * 1000) and self.poll_exit_code() is not None:

@@ -88,5 +88,6 @@ def _hint(denial: Denial) -> str:
     rule = {
         "pattern": denial.path.removeprefix(layout.WORKSPACE),
         "permission": "read" if denial.operation == "read" else "write",
+        "type": "file",
     }
     return f"Use another path, or create the sandbox with extend_preset(preset, overrides=[{rule}])."

@@ -27,6 +27,10 @@ class Capture:
     def end(self, size: int) -> str:
         return self._kept()[-size:].decode(errors="replace")
 
+    def text_size(self) -> int:
+        kept = self._kept()
+        return self.total + (0 if kept.isascii() else len(kept.decode(errors="replace").encode()) - len(kept))
+
     def text(self, budget: int) -> str:
         """Valid UTF-8 of at most `budget` bytes, with a mark where the middle was left out."""
         kept = self._kept()
@@ -50,7 +54,7 @@ class Capture:
 
 def fit(stdout: Capture, stderr: Capture, budget: int) -> tuple[str, str]:
     """The smaller may take up to half of the budget, and the larger gets the rest."""
-    smaller, larger = sorted((stdout, stderr), key=lambda capture: capture.total)
+    smaller, larger = sorted((stdout, stderr), key=Capture.text_size)
     smaller_text = smaller.text(budget // 2)
     larger_text = larger.text(budget - len(smaller_text.encode()))
     return (smaller_text, larger_text) if smaller is stdout else (larger_text, smaller_text)

@@ -1,0 +1,128 @@
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from agentfense_proto.errors import InvalidConfigurationError
+from agentfense_server.config import load_config
+from tests.server_process import SERVER
+
+
+@pytest.fixture
+def refusal(tmp_path):
+    """What the server says as it refuses to start."""
+
+    def start(*flags, config="", prefix=(), program=(SERVER,)):
+        (tmp_path / "config.yaml").write_text(config)
+        defaults = [
+            "--grpc-addr",
+            "127.0.0.1:0",
+            "--data-dir",
+            tmp_path / "data",
+            "--config",
+            tmp_path / "config.yaml",
+        ]
+        ended = subprocess.run(
+            [*prefix, *program, *defaults, *flags], capture_output=True, text=True, timeout=60
+        )
+        assert ended.returncode == 1
+        assert "Traceback" not in ended.stderr
+        return ended.stderr
+
+    return start
+
+
+def after_mounting(script):
+    """A prefix that runs the server in a mount namespace of its own."""
+    return ["unshare", "--mount", "sh", "-c", f'{script} && exec "$@"', "sh"]
+
+
+def test_without_bubblewrap(refusal):
+    assert "apt-get install bubblewrap" in refusal(config="runtime: {bwrap_path: /nowhere/bwrap}")
+
+
+def test_with_a_bubblewrap_that_fails(refusal):
+    assert "bubblewrap could not make a sandbox" in refusal(config="runtime: {bwrap_path: /bin/false}")
+
+
+def test_without_root(refusal):
+    script = "import os, agentfense_server.main as m, encodings.idna; os.seteuid(65534); m.main()"
+    assert "sudo" in refusal("--config", os.devnull, program=[sys.executable, "-c", script])
+
+
+def test_without_a_cgroup(refusal):
+    message = refusal(prefix=after_mounting("umount --lazy /sys/fs/cgroup"))
+    assert "no usable cgroup" in message and "Delegate=yes" in message
+
+
+def test_where_overlayfs_cannot_work(refusal, tmp_path):
+    for name in ("lower", "upper", "work", "data"):
+        (tmp_path / name).mkdir()
+    mount = f"cd {tmp_path} && mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work data"
+    assert "overlayfs cannot be mounted" in refusal(prefix=after_mounting(mount))
+
+
+def test_without_a_capability_that_confinement_needs(refusal):
+    assert "could not be confined" in refusal(prefix=["setpriv", "--bounding-set", "-setuid"])
+
+
+@pytest.mark.parametrize("flag", ["--grpc-addr", "--http-addr"])
+@pytest.mark.parametrize("address", ["0.0.0.0:9000", "[::]:9000", "example.com:9000"])
+def test_only_loopback(refusal, flag, address):
+    assert "not a loopback address" in refusal(flag, address)
+
+
+def test_a_port_in_use(refusal):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Cannot listen" in refusal("--grpc-addr", f"127.0.0.1:{taken.getsockname()[1]}")
+
+
+def test_a_second_server_on_one_data_folder(refusal, server):
+    assert "Another server" in refusal("--data-dir", server.data)
+
+
+def test_a_folder_with_other_files_is_left_alone(refusal, tmp_path):
+    (tmp_path / "data/etc").mkdir(parents=True)
+    assert "not the server's" in refusal()
+    assert [path.name for path in (tmp_path / "data").iterdir()] == ["etc"]
+
+
+def test_a_newer_format_is_refused(refusal, own_server):
+    server = own_server()
+    server.stop()
+    database = sqlite3.connect(server.data / "agentfense.db")
+    database.execute("PRAGMA user_version=99")
+    database.close()
+    assert "format 99" in refusal()
+
+
+def test_a_uid_of_the_host_is_refused(refusal):
+    assert "'daemon'" in refusal(config="runtime: {uid: 1}")
+
+
+def test_flags_override_the_file(tmp_path):
+    text = "\ufeffserver:\r\n  grpc_addr: localhost:1\r\n  http_addr: ':2'\r\nruntime:\r\n  max_timeout: 1h30m\r\nexec:\r\n"
+    (tmp_path / "c.yaml").write_bytes(f"{text}limits: {{memory: 1.5 GiB}}".encode())
+    config = load_config(tmp_path / "c.yaml", {"server.grpc_addr": "[::1]:3"})
+    assert (config.server.grpc_addr, config.server.http_addr) == ("[::1]:3", "localhost:2")
+    assert (config.runtime.max_timeout, config.limits.memory) == (5400, 3 << 29)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("server: {grpc_adr: x}", "server.grpc_adr: unknown key"),
+        ("runtime: {default_timeout: soon}", "runtime.default_timeout: 'soon'"),
+        ("limits: {memory: 512x}", "limits.memory: '512x'"),
+        ("- a", "top level"),
+        (None, "No such file"),
+    ],
+)
+def test_a_bad_configuration_is_named(tmp_path, text, named):
+    if text:
+        (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(InvalidConfigurationError, match=named):
+        load_config(tmp_path / "c.yaml", {})
