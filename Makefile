@@ -2,7 +2,7 @@
 BIN := .venv/bin
 BENCH_TREE := .cache/django
 
-.PHONY: setup run test lint bench proto
+.PHONY: setup run test test-vm lint bench proto
 
 setup: .venv/installed
 	@bin/install-packages bubblewrap libseccomp2
@@ -20,6 +20,9 @@ run: setup
 test: setup
 	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps
 	$(BIN)/pytest -q $(ARGS)
+
+test-vm: setup
+	tests/vm/run $(BIN)/pytest -q --color=no -p no:cacheprovider --timeout=600 -m cgroup_v2 $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

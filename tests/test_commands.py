@@ -15,6 +15,7 @@ both_ways = pytest.mark.parametrize("stdin", [None, "input"], ids=["guest", "lau
 
 
 @both_ways
+@pytest.mark.cgroup_v2
 def test_streams_and_exit_code(sandbox, stdin):
     result = sandbox.exec("echo out; echo err > /dev/stderr; [[ $BASH_VERSION ]] && exit 7", stdin)
     assert (result.stdout, result.stderr, result.exit_code) == ("out\n", "err\n", 7)
@@ -157,6 +158,7 @@ def test_a_timeout_kills_all_that_the_command_started_and_nothing_else(harness, 
 
 
 @pytest.mark.parametrize("method", ["Exec", "ExecStream"])
+@pytest.mark.cgroup_v2
 def test_a_cancel_kills_all_that_the_command_started(harness, sandbox, method):
     output(sandbox, "sleep 500 &")
     request = harness.request(method, sandbox_id=sandbox.id, command="setsid sleep 600 & sleep 700")

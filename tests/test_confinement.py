@@ -18,6 +18,7 @@ def inside(request, harness):
     return lambda command: sandbox.exec(command, "input" if request.param == "launch" else None)
 
 
+@pytest.mark.cgroup_v2
 def test_an_unprivileged_user_with_no_way_up(inside):
     status = dict(line.split(":", 1) for line in inside("cat /proc/self/status").stdout.splitlines())
     assert {status[name].strip() for name in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")} == {"0" * 16}
@@ -25,6 +26,7 @@ def test_an_unprivileged_user_with_no_way_up(inside):
     assert set(status["Uid"].split() + status["Gid"].split()) == {"60900"}
 
 
+@pytest.mark.cgroup_v2
 def test_its_own_namespaces(inside):
     for name in ("pid", "net", "ipc", "uts", "mnt", "cgroup"):
         own = inside(f"readlink /proc/self/ns/{name}").stdout.strip()

@@ -201,6 +201,7 @@ def overlapping(harness, pool, sandbox, command):
     return finish
 
 
+@pytest.mark.cgroup_v2
 def test_where_commands_overlap_the_later_wins_and_the_other_is_kept(harness):
     first = harness.sandbox({"f": "0", "g": "0"})
     second = harness.sandbox(on=first)
@@ -223,6 +224,7 @@ def test_removing_a_folder_spares_files_that_the_sandbox_never_had(harness):
     assert harness.files(sandbox.codebase_id) == {"d/new": "2"}
 
 
+@pytest.mark.cgroup_v2
 def test_a_write_through_mmap_is_published(harness):
     sandbox = harness.sandbox({"f": "0"})
     script = """

@@ -136,6 +136,7 @@ def test_paging(harness, kind):
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
+@pytest.mark.cgroup_v2
 def test_state_outlasts_the_server(own_server, end):
     server = own_server()
     before = Harness(server)

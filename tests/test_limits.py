@@ -4,6 +4,8 @@ from agentfense import ResourceLimits
 
 from tests.harness import Harness, output, programs
 
+pytestmark = pytest.mark.cgroup_v2
+
 MEBIBYTE = 1 << 20
 HOG = "python3 -S -c 'bytes(1).join([b\"x\" * (300 << 20)] * 2)'"
 

@@ -110,6 +110,7 @@ def test_a_hidden_name_answers_the_same_whether_or_not_it_exists(harness, name):
         assert "Permission denied" in sandbox.run(f"{command} {name}").stderr
 
 
+@pytest.mark.cgroup_v2
 def test_rules_hold_for_new_names(harness):
     sandbox = harness.sandbox({}, None, [("**/*.md", "write")])
     output(sandbox, "echo hi > notes.md")
@@ -118,6 +119,7 @@ def test_rules_hold_for_new_names(harness):
     assert harness.files(sandbox.codebase_id) == {"notes.md": "hi\n"}
 
 
+@pytest.mark.cgroup_v2
 def test_a_view_file_has_its_true_size_and_time(harness):
     sandbox = harness.sandbox({"a.txt": "12345"}, "view-only")
     (listed,) = harness.client.list_files(sandbox.codebase_id)
@@ -173,6 +175,7 @@ def test_no_trick_reads_a_hidden_file_or_changes_a_protected_one(
     assert harness.files(sandbox.codebase_id).items() >= PROTECTED.items()
 
 
+@pytest.mark.cgroup_v2
 def test_the_server_follows_no_symlink_that_a_command_made(with_and_without_gate, tmp_path):
     harness = with_and_without_gate
     (tmp_path / "host.txt").write_text("host")
@@ -207,6 +210,7 @@ def test_catch_up_cannot_be_steered_out_of_the_workspace(with_and_without_gate, 
 @pytest.mark.parametrize(
     "command", ["rm -rf app", "mv app elsewhere", "rm -rf app; mkdir app", "rm -rf app; echo x > app"]
 )
+@pytest.mark.cgroup_v2
 def test_hidden_files_outlive_their_folder(with_and_without_gate, command):
     sandbox = with_and_without_gate.sandbox(
         {"app/a.py": "1", "app/.env": "2", "app/deep/id.key": "3"}, "development"
@@ -234,6 +238,7 @@ def test_publish_keeps_what_it_refuses(server_without_gate):
     harness.clean_up()
 
 
+@pytest.mark.cgroup_v2
 def test_a_write_rule_makes_its_folder(harness):
     sandbox = harness.sandbox({"a.py": "1"}, "agent-safe")
     assert output(sandbox, "readlink /output; ls") == "/workspace/output\na.py\noutput\ntmp\n"

@@ -32,6 +32,7 @@ def session(sandbox):
         yield opened
 
 
+@pytest.mark.cgroup_v2
 def test_a_session_keeps_its_state(sandbox):
     sandbox.write_file("env.sh", "FROM_FILE=yes")
     with sandbox.session(env={"GIVEN": "1"}) as session:
@@ -126,6 +127,7 @@ def test_listing_closing_and_stopping(harness, sandbox):
     assert harness.error("GetSession", session_id=first.id).code == "session_not_found"
 
 
+@pytest.mark.cgroup_v2
 def test_closing_ends_a_running_command(sandbox, session):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(session.exec, "sleep 600")
