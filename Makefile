@@ -6,6 +6,7 @@ BENCH_TREE := .cache/django
 
 setup: .venv/installed
 	@bin/install-packages bubblewrap libseccomp2
+	@$(BIN)/python -m compileall -q proto policies runtimes server client
 
 .venv/installed: pyproject.toml
 	@bin/install-packages python3 python3-venv
@@ -18,7 +19,7 @@ run: setup
 
 # The packages are the ordinary tools that the tests run inside sandboxes.
 test: setup
-	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps
+	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps e2fsprogs tmux
 	$(BIN)/pytest -q $(ARGS)
 
 test-vm: setup
@@ -38,3 +39,4 @@ $(BENCH_TREE): | setup
 
 proto: setup
 	$(BIN)/python proto/generate.py
+	$(BIN)/python proto/error_reference.py

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agentfense import Sandbox, SandboxClient, get_preset
 
+from bench.client import ClientBench
 from bench.timing import HEADER, compare, seconds
 from tests.server_process import ServerProcess
 
@@ -127,7 +128,15 @@ def main(tree, *words):
         try:
             bench = Bench(Path(tree), Path(scratch), server.endpoint)
             print(f"{bench.client.get_codebase(bench.sandbox.codebase_id).file_count} files\n\n{HEADER}")
-            for part in (bench.commands, bench.starts, bench.uploads, bench.files):
+            ours = ClientBench(bench)
+            parts = (
+                bench.commands,
+                bench.starts,
+                ours.client_commands,
+                ours.client_transfers,
+                ours.command_line,
+            )
+            for part in (*parts, bench.files, bench.uploads):
                 if not words or part.__name__ in words:
                     for row in part():
                         print(row, flush=True)

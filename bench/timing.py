@@ -11,6 +11,10 @@ def seconds(work):
     return time.perf_counter() - started
 
 
+class Milliseconds(float):
+    """A target for the median itself, and not for its ratio."""
+
+
 @dataclass
 class Row:
     what: str
@@ -25,12 +29,15 @@ class Row:
 
     @property
     def is_missed(self):
+        if isinstance(self.target, Milliseconds):
+            return statistics.median(self.times) * 1000 > self.target
         return self.target is not None and self.ratio > self.target
 
     def __str__(self):
         median, baseline = (statistics.median(times) * 1000 for times in (self.times, self.baseline_times))
         p99 = sorted(self.times)[int(len(self.times) * 0.99)] * 1000
-        target = "" if self.target is None else f"{self.target:g}x{' MISSED' if self.is_missed else ''}"
+        unit = " ms" if isinstance(self.target, Milliseconds) else "x"
+        target = "" if self.target is None else f"{self.target:g}{unit}{' MISSED' if self.is_missed else ''}"
         cells = [self.what, f"{median:.1f}", f"{p99:.1f}", self.baseline_name, f"{baseline:.1f}"]
         return f"| {' | '.join(cells)} | {self.ratio:.2f}x | {target} |"
 

@@ -1,3 +1,5 @@
+import subprocess
+
 import psutil
 import pytest
 
@@ -66,3 +68,13 @@ def own_server(tmp_path):
     for started in servers:
         if started.process.poll() is None:
             started.stop()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    image, folder = tmp_path / "disk.img", tmp_path / "disk"
+    folder.mkdir()
+    subprocess.run(["mkfs.ext4", "-q", image, "64M"], check=True, capture_output=True)
+    subprocess.run(["mount", "-o", "loop", image, folder], check=True)
+    yield folder
+    subprocess.run(["umount", folder], check=True)

@@ -6,15 +6,9 @@ from agentfense import PatternType, Permission, PermissionRule, Sandbox, Sandbox
 from google.protobuf.message_factory import GetMessageClass
 from grpc_status import rpc_status
 
-from agentfense_proto import codebase_pb2, sandbox_pb2
 from agentfense_proto.error_wire import from_status
+from agentfense_proto.methods import METHODS, call_kind, route
 
-METHODS = {
-    method.name: method
-    for module in (codebase_pb2, sandbox_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-    for method in service.methods
-}
 RESULTS_ONLY = {"agentfense.on-denial": "result"}
 
 
@@ -45,11 +39,8 @@ class Harness:
 
     def method(self, name):
         method = METHODS[name]
-        sides = [
-            "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
-        ]
-        return getattr(self.channel, "_".join(sides))(
-            f"/{method.containing_service.full_name}/{name}",
+        return getattr(self.channel, call_kind(method))(
+            route(method),
             lambda message: message.SerializeToString(),
             GetMessageClass(method.output_type).FromString,
         )

@@ -71,11 +71,11 @@ class ServerProcess:
         self.process.wait()
         wait_until(lambda: not any(map(_is_alive, descendants)))
 
-    def stop(self):
+    def stop(self, *, log_is_clean=True):
         descendants = self.descendants()
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.log()
-        assert "Traceback" not in self.log(), self.log()
+        assert ("Traceback" not in self.log()) == log_is_clean, self.log()
         assert not [process for process in descendants if _is_alive(process)]
         assert not [folder for folder in self._cgroups if folder.exists()]
         assert f"{self.data}/" not in Path("/proc/self/mountinfo").read_text()

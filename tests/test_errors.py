@@ -8,8 +8,9 @@ from grpc_status import rpc_status
 
 from agentfense_proto import errors
 from agentfense_proto.error_wire import from_status, to_status
+from agentfense_proto.methods import METHODS
 from agentfense_server.output_capture import Capture, fit
-from tests.harness import METHODS, RESULTS_ONLY, Harness, output
+from tests.harness import RESULTS_ONLY, Harness, output
 
 FILES = {"pkg/__init__.py": "", "pkg/mod.py": "x = 1", "a.txt": "1"}
 
@@ -104,7 +105,9 @@ def test_docker_is_never_swapped_for_bubblewrap(harness):
     assert not isinstance(caught.value, agentfense.ConnectionError)
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "ListSandboxes"])
+@pytest.mark.parametrize(
+    "name", [name for name, each in METHODS.items() if name != "ListSandboxes" and not each.client_streaming]
+)
 def test_every_method_names_what_was_not_found(harness, name):
     fields = METHODS[name].input_type.fields_by_name
     for kind in ("session", "sandbox", "codebase"):
@@ -113,7 +116,7 @@ def test_every_method_names_what_was_not_found(harness, name):
             assert (error.code, getattr(error, f"{kind}_id")) == (f"{kind}_not_found", "nope")
             assert "'nope'" in error.message and error.hint
             return
-    assert name in ("CreateCodebase", "ListCodebases", "UploadFiles")
+    assert name in ("CreateCodebase", "ListCodebases", "ListPresets")
 
 
 def test_status_details_are_standard_error_info(harness, sandbox):
@@ -157,6 +160,9 @@ def test_captured_output_is_whole_or_marked_and_within_budget(seed):
 
 def test_the_hint_of_a_denial_works(harness, sandbox):
     hint = harness.error("Exec", sandbox_id=sandbox.id, command="echo x > '[a].key'").hint
-    rules = eval(hint[hint.index("extend_preset") : -1], {**vars(agentfense), "preset": "development"})
+    rules = eval(
+        hint[hint.index("extend_preset") : hint.index("]).") + 2],
+        {**vars(agentfense), "preset": "development"},
+    )
     info = harness.client.start_sandbox(harness.client.create_sandbox(sandbox.codebase_id, rules).id)
     output(agentfense.Sandbox(harness.client, info, sandbox.codebase), "echo x > '[a].key'")

@@ -116,7 +116,7 @@ def test_a_large_file_goes_both_ways(harness):
 
 def test_a_sparse_file_stays_sparse(harness):
     first = harness.sandbox()
-    output(first, "truncate -s 200M holes; echo end >> holes; truncate -s 1T vast")
+    output(first, "truncate -s 200M holes; echo end >> holes; truncate -s 1T vast; truncate -s 8G e{1..50}")
     size, blocks, end = output(harness.sandbox(on=first), "stat -c '%s %b' holes; tail -c 4 holes").split()
     assert (int(size), end) == (200 * 2**20 + 4, "end")
     assert int(blocks) < 10_000
@@ -265,3 +265,24 @@ def test_a_codebase_in_use_is_not_deleted(harness):
             not any(list((harness.server.data / name).iterdir()) for name in ("codebases", "views", "trash"))
         )
     )
+
+
+@pytest.mark.parametrize("then", ["true", None])
+def test_a_finished_write_does_not_replace_a_later_one_by_a_background_job(harness, then):
+    first = harness.sandbox()
+    second = harness.sandbox(on=first)
+    output(first, "mkfifo /tmp/go; (read < /tmp/go; echo -n newer > f; touch /tmp/done; sleep 600) &")
+    output(second, "echo -n older > f")
+    private = harness.server.data / "sandboxes" / first.id / "tmp"
+    (private / "go").write_text("\n")
+    wait_until((private / "done").exists)
+    if then:
+        output(second, then)
+    assert first.read_file("f") == "newer"
+
+
+def test_an_upload_replaces_a_fifo_that_is_in_its_way(sandbox):
+    output(sandbox, "mkfifo p q")
+    sandbox.write_file("p/x", "1")
+    sandbox.write_file("q", "2")
+    assert output(sandbox, "cat p/x q") == "12"

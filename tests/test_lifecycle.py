@@ -156,3 +156,26 @@ def test_state_outlasts_the_server(own_server, end):
     assert after.kept(sandbox.codebase_id) == []
     after.client.start_sandbox(sandbox.id)
     assert after.client.exec(sandbox.id, "cat /tmp/t e/moved").stdout == "82"
+
+
+def test_a_job_that_stops_its_process_group_cannot_hold_up_a_stop(sandbox):
+    for _ in range(15):
+        sandbox.run(
+            "(while kill -0 $$; do :; done; for i in 1 2 3 4 5; do :; done; kill -STOP 0) & sleep .02"
+        )
+        sandbox.stop().start()
+    assert output(sandbox, "echo alive") == "alive\n"
+
+
+def test_a_full_disk_loses_nothing_and_can_be_mended_from_inside(small_disk, own_server):
+    harness = Harness(own_server(data=small_disk))
+    sandbox = harness.sandbox()
+    output(sandbox, "echo 1 > small; head -c 5M /dev/urandom > x; for i in {1..20}; do ln x x$i; done")
+    for call in (sandbox.stop, sandbox.destroy):
+        with pytest.raises(agentfense.ResourceLimitExceededError, match="disk is full"):
+            call()
+    assert len(harness.client.list_codebases()) == 1
+    with pytest.raises(agentfense.ResourceLimitExceededError, match="disk is full"):
+        harness.client.upload_file(sandbox.codebase_id, "large", bytes(80 << 20))
+    output(sandbox.refresh().start(), "rm x*")
+    assert harness.files(sandbox.stop().codebase_id) == {"small": "1\n"}

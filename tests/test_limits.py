@@ -131,3 +131,16 @@ def test_a_limit_that_the_kernel_refuses_fails_the_start(own_server):
     assert info.status.value == "error"
     assert harness.error("Exec", sandbox_id=info.id, command="true").current_status == "error"
     assert harness.server.sandbox_cgroups() == []
+
+
+def test_system_v_objects_cannot_wedge_a_sandbox(harness):
+    sandbox = limited(harness)
+    script = """
+import ctypes
+c = ctypes.CDLL(None)
+while (queue := c.msgget(0, 0o600)) >= 0:
+    while c.msgsnd(queue, (1).to_bytes(8, "little"), 0, 0o4000) == 0: pass
+while c.semget(0, 1000, 0o600) >= 0: pass
+"""
+    assert sandbox.exec("python3 -S -", script).exit_code == 0
+    assert output(sandbox, "python3 -S -c 'print(len(bytes(20 << 20).upper()))'") == f"{20 << 20}\n"

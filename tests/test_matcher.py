@@ -132,7 +132,7 @@ def test_a_policy_file_loads_as_people_save_it(tmp_path, content):
     ("content", "named"),
     [
         ("rules: [{pattern: a, permission: read, prio: 1}]", "prio: unknown key"),
-        ("rules: [{pattern: a}]", "permission"),
+        ("[{pattern: a}]", "permission"),
         ("rules: [{pattern: '../a', permission: read}]", "../a"),
         ("rules: [{pattern: .env, permission: none}]\nrules: []", "'rules' stands twice"),
         ("rules:\n  - pattern: **/*\n", "quote"),

@@ -278,5 +278,5 @@ def test_the_label_picks_a_preset_only_for_a_request_without_rules(own_server, t
     assert listed("docs") == ["a.md"]
     assert listed("development") == ["a.md", "b.py"]
     assert listed("development", [("*.py", "read")]) == ["b.py"]
-    with pytest.raises(agentfense.InvalidConfigurationError, match="agent-safe, development, docs"):
+    with pytest.raises(agentfense.InvalidConfigurationError, match=r"agent-safe\s+development\s+docs"):
         listed("nope")

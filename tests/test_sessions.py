@@ -160,3 +160,11 @@ def test_a_session_streams_and_shares_files(harness, sandbox, session):
 def test_a_program_that_is_no_shell_is_refused(sandbox, shell):
     with pytest.raises(agentfense.InvalidConfigurationError, match=shell):
         sandbox.session(shell)
+
+
+def test_set_e_ends_the_shell_only_where_bash_would(harness, session):
+    session.exec("set -e; echo true > lib.sh; source lib.sh")
+    assert session.exec("test -f nothing && echo found").exit_code == 1
+    result = session.exec("source lib.sh; false; echo went on")
+    assert (result.stdout, result.exit_code) == ("", 1)
+    assert harness.client.get_session(session.id).status.value == "closed"

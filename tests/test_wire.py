@@ -70,3 +70,10 @@ def test_reflection(harness):
         file = database.FindFileContainingSymbol(name)
         assert name.rpartition(".")[2] in [service.name for service in file.service]
         assert all(database.FindFileByName(dependency) for dependency in file.dependency)
+
+
+def test_the_error_reference_is_current(tmp_path):
+    subprocess.run([sys.executable, CHECKOUT / "proto/error_reference.py", tmp_path / "page"], check=True)
+    assert (tmp_path / "page").read_text() == (CHECKOUT / "docs/error-reference.md").read_text(), (
+        "run make proto"
+    )

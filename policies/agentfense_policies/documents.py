@@ -1,5 +1,6 @@
 """Reads a YAML or JSON file that a person wrote into a pydantic model."""
 
+import json
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,29 +20,34 @@ class Section(BaseModel):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Both parsers keep the last of two equal keys, which would drop a list of rules in silence."""
+    mapping = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} stands twice")
+        mapping[key] = value
+    return mapping
+
+
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        # PyYAML keeps the last of two equal keys, which would drop a list of rules in silence.
-        seen = set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {name!r} stands twice", problem_mark=key.start_mark
-                )
-            seen.add(name)
+        _without_repeats([(str(key.value), value) for key, value in node.value])
         return super().construct_mapping(node, deep)
 
 
 def read_document(path: Path) -> Any:
     try:
         with path.open("rb") as file:
+            if path.suffix.lower() == ".json":  # YAML refuses the tabs that JSON is often indented with.
+                return json.load(file, object_pairs_hook=_without_repeats)
             document = yaml.load(file, _Loader)
     except OSError as error:
         raise InvalidConfigurationError(f"Cannot read {path}: {error.strerror}") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise InvalidConfigurationError(
-            f"{path} is not valid YAML: {error}",
-            hint="Save it as UTF-8, indent with spaces, and quote values that start with '*'.",
+            f"{path} cannot be parsed: {error}",
+            hint="Save it as UTF-8. In YAML, indent with spaces, and quote values that start with '*'.",
         ) from None
     return {} if document is None else document
 

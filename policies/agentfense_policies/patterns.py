@@ -21,8 +21,8 @@ NameTest = Callable[[str], object]
 
 @dataclass(frozen=True)
 class Pattern:
-    steps: tuple[NameTest | None, ...]
-    """None stands for `**`: any number of names."""
+    steps: tuple[str | NameTest | None, ...]
+    """A string is that very name, and None stands for `**`: any number of names."""
     fixed: tuple[str, ...]
     """The leading names that hold no wildcard."""
     literal: str | None
@@ -48,7 +48,7 @@ def parse(rule: Rule) -> Pattern:
     fixed_count = wild.index(True) if any(wild) else len(names)
     literal = None if any(wild) else "/".join(names)
 
-    steps = [_step(rule, name) if is_wild else name.__eq__ for name, is_wild in zip(names, wild, strict=True)]
+    steps = [_step(rule, name) if is_wild else name for name, is_wild in zip(names, wild, strict=True)]
     if rule.level is Level.NONE and "/" not in rule.pattern and not is_file and names:
         steps.insert(0, None)
         fixed_count = 0

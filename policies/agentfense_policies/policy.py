@@ -1,18 +1,16 @@
 """Decides the level of a path under a list of rules."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from agentfense_policies.automaton import Automaton, State
 from agentfense_policies.patterns import invalid, parse
 from agentfense_policies.rules import Level, Rule
 from agentfense_proto.errors import InvalidConfigurationError
 
 MAX_RULES = 10_000
 _REMEMBERED_FOLDERS = 8192
-
-# How far the rules have got along a path: pairs of a rule's index and that of its next step.
-_Progress = frozenset[tuple[int, int]]
 
 
 class Decision(NamedTuple):
@@ -23,12 +21,16 @@ class Decision(NamedTuple):
     def reason(self) -> str:
         return f"the rule {self.rule} decides" if self.rule else "no rule matches it"
 
+    @property
+    def pattern(self) -> str | None:
+        return self.rule.pattern if self.rule else None
+
 
 class Policy:
     """Paths are relative to the codebase's root and normalised, such as `src/a.py`.
 
-    A path is matched one name at a time, and the progress at each folder is remembered. The cost for a
-    file is then that of its own name, however deep it lies and however many `**` the rules hold.
+    The state at each folder is remembered, so the cost for a file is that of its own name, however deep it
+    lies and however many `**` the rules hold.
     """
 
     def __init__(self, rules: Sequence[Rule]) -> None:
@@ -39,14 +41,15 @@ class Policy:
             )
         self.rules = tuple(rules)
         self._patterns = [parse(rule) for rule in rules]
-        self._start = self._skipping_any_depth((index, 0) for index in range(len(rules)))
-        self._progress_at: dict[str, _Progress] = {}
+        self._start = Automaton(self._patterns).start
+        self._states: dict[str, State] = {}
 
     def level(self, path: str) -> Level:
-        return self.decide(path).level
+        winner = self.winner(path)
+        return Level.NONE if winner is None else self.rules[winner].level
 
     def decide(self, path: str) -> Decision:
-        winner = self._winner(path)
+        winner = self.winner(path)
         if winner is None:
             return Decision(Level.NONE, None)
         return Decision(self.rules[winner].level, self.rules[winner])
@@ -55,12 +58,12 @@ class Policy:
         """False only if no path beneath the folder can be writable."""
         return any(
             self.rules[index].level is Level.WRITE and step < len(self._patterns[index].steps)
-            for index, step in self._progress(folder)
+            for index, step in self._state_at(folder).positions
         )
 
     def treats_alike(self, folder: str, other: str) -> bool:
         """True only if each path beneath one folder has the level of its twin beneath the other."""
-        return self._progress(folder) == self._progress(other)
+        return self._state_at(folder).positions == self._state_at(other).positions
 
     @cached_property
     def write_folders(self) -> frozenset[str]:
@@ -84,21 +87,20 @@ class Policy:
 
     def _is_shut_out(self, index: int) -> bool:
         folder = self._patterns[index].folder
-        winner = self._winner(folder)
+        winner = self.winner(folder)
         return (
             winner is not None
             and self.rules[winner].level is Level.NONE
             and self._rank(winner, folder) > self._rank(index, folder)
         )
 
-    def _winner(self, path: str) -> int | None:
+    def matching(self, path: str) -> list[int]:
+        """The indexes of the rules that match, in no order."""
         folder, _, name = path.rpartition("/")
-        patterns = self._patterns
-        matching = [
-            index
-            for index, step in self._advance(self._progress(folder), name)
-            if step == len(patterns[index].steps)
-        ]
+        return (self._states.get(folder) or self._state_at(folder)).after(name).matched
+
+    def winner(self, path: str) -> int | None:
+        matching = self.matching(path)
         if len(matching) == 1:
             return matching[0]
         return max(matching, key=lambda index: self._rank(index, path), default=None)
@@ -114,42 +116,19 @@ class Policy:
             index,
         )
 
-    def _progress(self, folder: str) -> _Progress:
+    def _state_at(self, folder: str) -> State:
         unknown = []
-        progress = None
-        while folder and (progress := self._progress_at.get(folder)) is None:
+        state = None
+        while folder and (state := self._states.get(folder)) is None:
             unknown.append(folder)
             folder = folder.rpartition("/")[0]
-        if progress is None:
-            progress = self._start
-        if len(self._progress_at) > _REMEMBERED_FOLDERS:
-            self._progress_at.clear()
+        if state is None:
+            state = self._start
+        if len(self._states) > _REMEMBERED_FOLDERS:
+            self._states.clear()
         for folder in reversed(unknown):
-            progress = self._progress_at[folder] = self._advance(progress, folder.rpartition("/")[2])
-        return progress
-
-    def _advance(self, progress: _Progress, name: str) -> _Progress:
-        reached = []
-        for index, step in progress:
-            steps = self._patterns[index].steps
-            if step < len(steps):
-                test = steps[step]
-                if test is None:
-                    reached.append((index, step))
-                elif test(name):
-                    reached.append((index, step + 1))
-        return self._skipping_any_depth(reached)
-
-    def _skipping_any_depth(self, reached: Iterable[tuple[int, int]]) -> _Progress:
-        """`**` may also stand for no name at all."""
-        progress = []
-        for index, step in reached:
-            steps = self._patterns[index].steps
-            progress.append((index, step))
-            while step < len(steps) and steps[step] is None:
-                step += 1
-                progress.append((index, step))
-        return frozenset(progress)
+            state = self._states[folder] = state.after(folder.rpartition("/")[2])
+        return state
 
 
 @lru_cache(maxsize=64)

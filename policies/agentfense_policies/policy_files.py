@@ -8,10 +8,8 @@ from pydantic import Field
 
 from agentfense_policies.documents import AnyCase, Section, read_document, validate
 from agentfense_policies.policy import policy_for
-from agentfense_policies.rules import Level, PatternType, Rule
-from agentfense_proto.errors import InvalidConfigurationError
-
-_BUILT_IN = Path(__file__).with_name("presets")
+from agentfense_policies.rules import PRESETS_FOLDER, Level, PatternType, Rule
+from agentfense_proto.errors import InvalidConfigurationError, UnknownPresetError
 
 
 class _WrittenRule(Section):
@@ -26,9 +24,13 @@ class _PolicyFile(Section):
 
 
 def read_policy(path: Path) -> tuple[Rule, ...]:
+    """The file holds a list of rules, alone or under the key `rules`."""
+    document = read_document(path)
+    if isinstance(document, list):
+        document = {"rules": document}
     rules = tuple(
         Rule(rule.pattern, Level[rule.permission.upper()], rule.priority, PatternType[rule.type.upper()])
-        for rule in validate(_PolicyFile, read_document(path), str(path)).rules
+        for rule in validate(_PolicyFile, document, str(path)).rules
     )
     try:
         policy_for(rules)
@@ -42,7 +44,7 @@ class Presets:
 
     def __init__(self, operator_folders: Iterable[Path] = ()) -> None:
         self._rules: dict[str, tuple[Rule, ...]] = {}
-        for folder in (_BUILT_IN, *operator_folders):
+        for folder in (PRESETS_FOLDER, *operator_folders):
             if not folder.is_dir():
                 raise InvalidConfigurationError(f"The preset folder {folder} does not exist")
             for path in sorted(folder.iterdir()):
@@ -61,7 +63,5 @@ class Presets:
 
     def rules(self, name: str) -> tuple[Rule, ...]:
         if name not in self._rules:
-            raise InvalidConfigurationError(
-                f"There is no preset named {name!r}", hint=f"Use one of: {', '.join(self.names())}."
-            )
+            raise UnknownPresetError(preset=name, examples=self.names())
         return self._rules[name]

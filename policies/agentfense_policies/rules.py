@@ -1,7 +1,10 @@
 """A path rule as its author wrote it."""
 
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
+
+PRESETS_FOLDER = Path(__file__).with_name("presets")
 
 
 class Level(IntEnum):

@@ -27,7 +27,7 @@ from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x1f\x61gentfense_proto/codebase.proto\x12\nsandbox.v1\x1a\x1d\x61gentfense_proto/common.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x01\n\x08\x43odebase\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08owner_id\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\x12\n\nfile_count\x18\x05 \x01(\x05\x12.\n\ncreated_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nupdated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"7\n\x15\x43reateCodebaseRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08owner_id\x18\x02 \x01(\t\")\n\x12GetCodebaseRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\"O\n\x14ListCodebasesRequest\x12\x10\n\x08owner_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x15ListCodebasesResponse\x12\'\n\tcodebases\x18\x01 \x03(\x0b\x32\x14.sandbox.v1.Codebase\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\",\n\x15\x44\x65leteCodebaseRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\"\xc2\x01\n\x0bUploadChunk\x12\x34\n\x08metadata\x18\x01 \x01(\x0b\x32 .sandbox.v1.UploadChunk.MetadataH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x1a\x62\n\x08Metadata\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tfile_path\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x03\x12\x11\n\x04mode\x18\x64 \x01(\rH\x00\x88\x01\x01\x42\x07\n\x05_modeB\t\n\x07\x63ontent\"V\n\x0cUploadResult\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tfile_path\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x03\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\t\"V\n\x13\x44ownloadFileRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tfile_path\x18\x02 \x01(\t\x12\x17\n\x0fkept_version_id\x18\x64 \x01(\x03\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"H\n\x10ListFilesRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\trecursive\x18\x03 \x01(\x08\"8\n\x11ListFilesResponse\x12#\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x14.sandbox.v1.FileInfo\"\x9b\x01\n\x08\x46ileInfo\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06is_dir\x18\x03 \x01(\x08\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12/\n\x0bmodified_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04mode\x18\x64 \x01(\r\x12\x16\n\x0esymlink_target\x18\x65 \x01(\t\".\n\x17ListKeptVersionsRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\"E\n\x18ListKeptVersionsResponse\x12)\n\x08versions\x18\x01 \x03(\x0b\x32\x17.sandbox.v1.KeptVersion\"\x8d\x01\n\x0bKeptVersion\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nsandbox_id\x18\x04 \x01(\t\x12\x13\n\x0bhas_content\x18\x05 \x01(\x08\x12+\n\x07kept_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xc7\x06\n\x0f\x43odebaseService\x12\x63\n\x0e\x43reateCodebase\x12!.sandbox.v1.CreateCodebaseRequest\x1a\x14.sandbox.v1.Codebase\"\x18\x82\xd3\xe4\x93\x02\x12\"\r/v1/codebases:\x01*\x12h\n\x0bGetCodebase\x12\x1e.sandbox.v1.GetCodebaseRequest\x1a\x14.sandbox.v1.Codebase\"#\x82\xd3\xe4\x93\x02\x1d\x12\x1b/v1/codebases/{codebase_id}\x12k\n\rListCodebases\x12 .sandbox.v1.ListCodebasesRequest\x1a!.sandbox.v1.ListCodebasesResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/codebases\x12k\n\x0e\x44\x65leteCodebase\x12!.sandbox.v1.DeleteCodebaseRequest\x1a\x11.sandbox.v1.Empty\"#\x82\xd3\xe4\x93\x02\x1d*\x1b/v1/codebases/{codebase_id}\x12\x42\n\x0bUploadFiles\x12\x17.sandbox.v1.UploadChunk\x1a\x18.sandbox.v1.UploadResult(\x01\x12H\n\x0c\x44ownloadFile\x12\x1f.sandbox.v1.DownloadFileRequest\x1a\x15.sandbox.v1.FileChunk0\x01\x12s\n\tListFiles\x12\x1c.sandbox.v1.ListFilesRequest\x1a\x1d.sandbox.v1.ListFilesResponse\")\x82\xd3\xe4\x93\x02#\x12!/v1/codebases/{codebase_id}/files\x12\x87\x01\n\x10ListKeptVersions\x12#.sandbox.v1.ListKeptVersionsRequest\x1a$.sandbox.v1.ListKeptVersionsResponse\"(\x82\xd3\xe4\x93\x02\"\x12 /v1/codebases/{codebase_id}/keptb\x06proto3')
+DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x1f\x61gentfense_proto/codebase.proto\x12\nsandbox.v1\x1a\x1d\x61gentfense_proto/common.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x01\n\x08\x43odebase\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08owner_id\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\x12\n\nfile_count\x18\x05 \x01(\x05\x12.\n\ncreated_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nupdated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"P\n\x15\x43reateCodebaseRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08owner_id\x18\x02 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x64 \x01(\t\")\n\x12GetCodebaseRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\"O\n\x14ListCodebasesRequest\x12\x10\n\x08owner_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x15ListCodebasesResponse\x12\'\n\tcodebases\x18\x01 \x03(\x0b\x32\x14.sandbox.v1.Codebase\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\",\n\x15\x44\x65leteCodebaseRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\"\xc2\x01\n\x0bUploadChunk\x12\x34\n\x08metadata\x18\x01 \x01(\x0b\x32 .sandbox.v1.UploadChunk.MetadataH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x1a\x62\n\x08Metadata\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tfile_path\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x03\x12\x11\n\x04mode\x18\x64 \x01(\rH\x00\x88\x01\x01\x42\x07\n\x05_modeB\t\n\x07\x63ontent\"V\n\x0cUploadResult\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tfile_path\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x03\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\t\"V\n\x13\x44ownloadFileRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tfile_path\x18\x02 \x01(\t\x12\x17\n\x0fkept_version_id\x18\x64 \x01(\x03\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"H\n\x10ListFilesRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\trecursive\x18\x03 \x01(\x08\"8\n\x11ListFilesResponse\x12#\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x14.sandbox.v1.FileInfo\"\x9b\x01\n\x08\x46ileInfo\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06is_dir\x18\x03 \x01(\x08\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12/\n\x0bmodified_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04mode\x18\x64 \x01(\r\x12\x16\n\x0esymlink_target\x18\x65 \x01(\t\"\x90\x02\n\tTreeEntry\x12(\n\x04kind\x18\x01 \x01(\x0e\x32\x1a.sandbox.v1.TreeEntry.Kind\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x11\n\x04mode\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x10\n\x08mtime_ns\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x12\x0e\n\x06sha256\x18\x07 \x01(\x0c\"q\n\x04Kind\x12\r\n\tKIND_FILE\x10\x00\x12\x0f\n\x0bKIND_FOLDER\x10\x01\x12\x10\n\x0cKIND_SYMLINK\x10\x02\x12\x10\n\x0cKIND_REMOVED\x10\x03\x12\x12\n\x0eKIND_MORE_DATA\x10\x04\x12\x11\n\rKIND_WITHHELD\x10\x05\x42\x07\n\x05_mode\"Y\n\tTreeChunk\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12&\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x15.sandbox.v1.TreeEntry\x12\x0f\n\x07is_last\x18\x03 \x01(\x08\"N\n\x13\x44ownloadTreeRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x14\n\x0cwithout_data\x18\x03 \x01(\x08\".\n\x17ListKeptVersionsRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\"E\n\x18ListKeptVersionsResponse\x12)\n\x08versions\x18\x01 \x03(\x0b\x32\x17.sandbox.v1.KeptVersion\"\x8d\x01\n\x0bKeptVersion\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nsandbox_id\x18\x04 \x01(\t\x12\x13\n\x0bhas_content\x18\x05 \x01(\x08\x12+\n\x07kept_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xce\x07\n\x0f\x43odebaseService\x12\x63\n\x0e\x43reateCodebase\x12!.sandbox.v1.CreateCodebaseRequest\x1a\x14.sandbox.v1.Codebase\"\x18\x82\xd3\xe4\x93\x02\x12\"\r/v1/codebases:\x01*\x12h\n\x0bGetCodebase\x12\x1e.sandbox.v1.GetCodebaseRequest\x1a\x14.sandbox.v1.Codebase\"#\x82\xd3\xe4\x93\x02\x1d\x12\x1b/v1/codebases/{codebase_id}\x12k\n\rListCodebases\x12 .sandbox.v1.ListCodebasesRequest\x1a!.sandbox.v1.ListCodebasesResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/codebases\x12k\n\x0e\x44\x65leteCodebase\x12!.sandbox.v1.DeleteCodebaseRequest\x1a\x11.sandbox.v1.Empty\"#\x82\xd3\xe4\x93\x02\x1d*\x1b/v1/codebases/{codebase_id}\x12\x42\n\x0bUploadFiles\x12\x17.sandbox.v1.UploadChunk\x1a\x18.sandbox.v1.UploadResult(\x01\x12H\n\x0c\x44ownloadFile\x12\x1f.sandbox.v1.DownloadFileRequest\x1a\x15.sandbox.v1.FileChunk0\x01\x12s\n\tListFiles\x12\x1c.sandbox.v1.ListFilesRequest\x1a\x1d.sandbox.v1.ListFilesResponse\")\x82\xd3\xe4\x93\x02#\x12!/v1/codebases/{codebase_id}/files\x12;\n\nUploadTree\x12\x15.sandbox.v1.TreeChunk\x1a\x14.sandbox.v1.Codebase(\x01\x12H\n\x0c\x44ownloadTree\x12\x1f.sandbox.v1.DownloadTreeRequest\x1a\x15.sandbox.v1.TreeChunk0\x01\x12\x87\x01\n\x10ListKeptVersions\x12#.sandbox.v1.ListKeptVersionsRequest\x1a$.sandbox.v1.ListKeptVersionsResponse\"(\x82\xd3\xe4\x93\x02\"\x12 /v1/codebases/{codebase_id}/keptb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,37 +49,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CODEBASE']._serialized_start=142
   _globals['_CODEBASE']._serialized_end=326
   _globals['_CREATECODEBASEREQUEST']._serialized_start=328
-  _globals['_CREATECODEBASEREQUEST']._serialized_end=383
-  _globals['_GETCODEBASEREQUEST']._serialized_start=385
-  _globals['_GETCODEBASEREQUEST']._serialized_end=426
-  _globals['_LISTCODEBASESREQUEST']._serialized_start=428
-  _globals['_LISTCODEBASESREQUEST']._serialized_end=507
-  _globals['_LISTCODEBASESRESPONSE']._serialized_start=509
-  _globals['_LISTCODEBASESRESPONSE']._serialized_end=598
-  _globals['_DELETECODEBASEREQUEST']._serialized_start=600
-  _globals['_DELETECODEBASEREQUEST']._serialized_end=644
-  _globals['_UPLOADCHUNK']._serialized_start=647
-  _globals['_UPLOADCHUNK']._serialized_end=841
-  _globals['_UPLOADCHUNK_METADATA']._serialized_start=732
-  _globals['_UPLOADCHUNK_METADATA']._serialized_end=830
-  _globals['_UPLOADRESULT']._serialized_start=843
-  _globals['_UPLOADRESULT']._serialized_end=929
-  _globals['_DOWNLOADFILEREQUEST']._serialized_start=931
-  _globals['_DOWNLOADFILEREQUEST']._serialized_end=1017
-  _globals['_FILECHUNK']._serialized_start=1019
-  _globals['_FILECHUNK']._serialized_end=1044
-  _globals['_LISTFILESREQUEST']._serialized_start=1046
-  _globals['_LISTFILESREQUEST']._serialized_end=1118
-  _globals['_LISTFILESRESPONSE']._serialized_start=1120
-  _globals['_LISTFILESRESPONSE']._serialized_end=1176
-  _globals['_FILEINFO']._serialized_start=1179
-  _globals['_FILEINFO']._serialized_end=1334
-  _globals['_LISTKEPTVERSIONSREQUEST']._serialized_start=1336
-  _globals['_LISTKEPTVERSIONSREQUEST']._serialized_end=1382
-  _globals['_LISTKEPTVERSIONSRESPONSE']._serialized_start=1384
-  _globals['_LISTKEPTVERSIONSRESPONSE']._serialized_end=1453
-  _globals['_KEPTVERSION']._serialized_start=1456
-  _globals['_KEPTVERSION']._serialized_end=1597
-  _globals['_CODEBASESERVICE']._serialized_start=1600
-  _globals['_CODEBASESERVICE']._serialized_end=2439
+  _globals['_CREATECODEBASEREQUEST']._serialized_end=408
+  _globals['_GETCODEBASEREQUEST']._serialized_start=410
+  _globals['_GETCODEBASEREQUEST']._serialized_end=451
+  _globals['_LISTCODEBASESREQUEST']._serialized_start=453
+  _globals['_LISTCODEBASESREQUEST']._serialized_end=532
+  _globals['_LISTCODEBASESRESPONSE']._serialized_start=534
+  _globals['_LISTCODEBASESRESPONSE']._serialized_end=623
+  _globals['_DELETECODEBASEREQUEST']._serialized_start=625
+  _globals['_DELETECODEBASEREQUEST']._serialized_end=669
+  _globals['_UPLOADCHUNK']._serialized_start=672
+  _globals['_UPLOADCHUNK']._serialized_end=866
+  _globals['_UPLOADCHUNK_METADATA']._serialized_start=757
+  _globals['_UPLOADCHUNK_METADATA']._serialized_end=855
+  _globals['_UPLOADRESULT']._serialized_start=868
+  _globals['_UPLOADRESULT']._serialized_end=954
+  _globals['_DOWNLOADFILEREQUEST']._serialized_start=956
+  _globals['_DOWNLOADFILEREQUEST']._serialized_end=1042
+  _globals['_FILECHUNK']._serialized_start=1044
+  _globals['_FILECHUNK']._serialized_end=1069
+  _globals['_LISTFILESREQUEST']._serialized_start=1071
+  _globals['_LISTFILESREQUEST']._serialized_end=1143
+  _globals['_LISTFILESRESPONSE']._serialized_start=1145
+  _globals['_LISTFILESRESPONSE']._serialized_end=1201
+  _globals['_FILEINFO']._serialized_start=1204
+  _globals['_FILEINFO']._serialized_end=1359
+  _globals['_TREEENTRY']._serialized_start=1362
+  _globals['_TREEENTRY']._serialized_end=1634
+  _globals['_TREEENTRY_KIND']._serialized_start=1512
+  _globals['_TREEENTRY_KIND']._serialized_end=1625
+  _globals['_TREECHUNK']._serialized_start=1636
+  _globals['_TREECHUNK']._serialized_end=1725
+  _globals['_DOWNLOADTREEREQUEST']._serialized_start=1727
+  _globals['_DOWNLOADTREEREQUEST']._serialized_end=1805
+  _globals['_LISTKEPTVERSIONSREQUEST']._serialized_start=1807
+  _globals['_LISTKEPTVERSIONSREQUEST']._serialized_end=1853
+  _globals['_LISTKEPTVERSIONSRESPONSE']._serialized_start=1855
+  _globals['_LISTKEPTVERSIONSRESPONSE']._serialized_end=1924
+  _globals['_KEPTVERSION']._serialized_start=1927
+  _globals['_KEPTVERSION']._serialized_end=2068
+  _globals['_CODEBASESERVICE']._serialized_start=2071
+  _globals['_CODEBASESERVICE']._serialized_end=3045
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ from agentfense_proto import common_pb2 as _common_pb2
 from google.api import annotations_pb2 as _annotations_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -30,12 +31,14 @@ class Codebase(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner_id: _Optional[str] = ..., size: _Optional[int] = ..., file_count: _Optional[int] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class CreateCodebaseRequest(_message.Message):
-    __slots__ = ("name", "owner_id")
+    __slots__ = ("name", "owner_id", "idempotency_key")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OWNER_ID_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     name: str
     owner_id: str
-    def __init__(self, name: _Optional[str] = ..., owner_id: _Optional[str] = ...) -> None: ...
+    idempotency_key: str
+    def __init__(self, name: _Optional[str] = ..., owner_id: _Optional[str] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class GetCodebaseRequest(_message.Message):
     __slots__ = ("codebase_id",)
@@ -147,6 +150,58 @@ class FileInfo(_message.Message):
     mode: int
     symlink_target: str
     def __init__(self, path: _Optional[str] = ..., name: _Optional[str] = ..., is_dir: _Optional[bool] = ..., size: _Optional[int] = ..., modified_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., mode: _Optional[int] = ..., symlink_target: _Optional[str] = ...) -> None: ...
+
+class TreeEntry(_message.Message):
+    __slots__ = ("kind", "path", "mode", "mtime_ns", "size", "data", "sha256")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_FILE: _ClassVar[TreeEntry.Kind]
+        KIND_FOLDER: _ClassVar[TreeEntry.Kind]
+        KIND_SYMLINK: _ClassVar[TreeEntry.Kind]
+        KIND_REMOVED: _ClassVar[TreeEntry.Kind]
+        KIND_MORE_DATA: _ClassVar[TreeEntry.Kind]
+        KIND_WITHHELD: _ClassVar[TreeEntry.Kind]
+    KIND_FILE: TreeEntry.Kind
+    KIND_FOLDER: TreeEntry.Kind
+    KIND_SYMLINK: TreeEntry.Kind
+    KIND_REMOVED: TreeEntry.Kind
+    KIND_MORE_DATA: TreeEntry.Kind
+    KIND_WITHHELD: TreeEntry.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    MTIME_NS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    kind: TreeEntry.Kind
+    path: bytes
+    mode: int
+    mtime_ns: int
+    size: int
+    data: bytes
+    sha256: bytes
+    def __init__(self, kind: _Optional[_Union[TreeEntry.Kind, str]] = ..., path: _Optional[bytes] = ..., mode: _Optional[int] = ..., mtime_ns: _Optional[int] = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., sha256: _Optional[bytes] = ...) -> None: ...
+
+class TreeChunk(_message.Message):
+    __slots__ = ("codebase_id", "entries", "is_last")
+    CODEBASE_ID_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
+    codebase_id: str
+    entries: _containers.RepeatedCompositeFieldContainer[TreeEntry]
+    is_last: bool
+    def __init__(self, codebase_id: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[TreeEntry, _Mapping]]] = ..., is_last: _Optional[bool] = ...) -> None: ...
+
+class DownloadTreeRequest(_message.Message):
+    __slots__ = ("codebase_id", "path", "without_data")
+    CODEBASE_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_DATA_FIELD_NUMBER: _ClassVar[int]
+    codebase_id: str
+    path: str
+    without_data: bool
+    def __init__(self, codebase_id: _Optional[str] = ..., path: _Optional[str] = ..., without_data: _Optional[bool] = ...) -> None: ...
 
 class ListKeptVersionsRequest(_message.Message):
     __slots__ = ("codebase_id",)

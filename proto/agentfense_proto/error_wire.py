@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 from google.rpc import error_details_pb2, status_pb2
 
+from agentfense_proto.error_text import describe, end_of
 from agentfense_proto.errors import ERRORS_BY_CODE, SandboxError
 
 DOMAIN = "agentfense"
@@ -35,16 +36,37 @@ def from_status(status: status_pb2.Status) -> SandboxError | None:
     codes = [info.reason, *fields["parents"].split()]
     kind = next((ERRORS_BY_CODE[code] for code in codes if code in ERRORS_BY_CODE), SandboxError)
     attributes = {name: cast(fields[name]) for name, cast in kind.attribute_types().items() if name in fields}
-    return kind(fields["message"], hint=fields["hint"], **attributes)
+    error = kind(
+        message=fields["message"],
+        hint=fields["hint"],
+        examples=fields["examples"].splitlines(),
+        commands=fields["commands"].splitlines(),
+        grpc_code=status.code,
+        **attributes,
+    )
+    if kind.code != info.reason:  # A newer server's error keeps its own code, in its nearest parent's class.
+        vars(error).update(code=info.reason, retryable=fields["retryable"] == "true")
+    return error
+
+
+def from_serialized_status(serialized: bytes) -> SandboxError:
+    status = status_pb2.Status.FromString(serialized)
+    return from_status(status) or SandboxError(status.message, grpc_code=status.code)
 
 
 def _status(error: SandboxError, longest: int, longest_bulky: int) -> status_pb2.Status:
-    values = error.attributes() | {"message": error.message, "hint": error.hint}
+    values = error.attributes() | {
+        "message": error.message,
+        "hint": error.hint,
+        "examples": "\n".join(error.examples),
+        "commands": "\n".join(error.commands),
+    }
     fields = {
         name: _shortened(
             str(value), longest_bulky if name in _BULKY else longest, keep_end=name in _OUTPUT_STREAMS
         )
         for name, value in values.items()
+        if value is not None
     }
     parents = [kind.code for kind in type(error).__mro__[1:] if issubclass(kind, SandboxError)]
     fields |= {
@@ -52,26 +74,18 @@ def _status(error: SandboxError, longest: int, longest_bulky: int) -> status_pb2
         "retryable": str(error.retryable).lower(),
         "parents": " ".join(parents),
     }
-    status = status_pb2.Status(code=error.grpc_code, message=_message(fields, longest_bulky // 2))
+    # The published SDK shows nothing but the message, so that holds the whole description.
+    lists = (fields[name].splitlines() for name in ("examples", "commands"))
+    status = status_pb2.Status(
+        code=error.grpc_code, message=describe(fields, fields["message"], fields["hint"], *lists)
+    )
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.code, domain=DOMAIN, metadata=fields))
     return status
 
 
-def _message(fields: dict[str, str], longest_output: int) -> str:
-    """The published SDK shows nothing but this, so it holds the cause, the output's end and the fix."""
-    lines = [fields["message"], fields["details"]]
-    if fields.get("exit_code", "0") != "0":
-        lines.append(f"Exit code: {fields['exit_code']}")
-    for stream in _OUTPUT_STREAMS:
-        if output := fields.get(stream, "").rstrip():
-            lines.append(f"End of {stream}: {_shortened(output, longest_output, keep_end=True)}")
-    lines.append(fields["hint"] and f"Suggested fix: {fields['hint']}")
-    return "\n".join(line for line in lines if line)
-
-
 def _shortened(text: str, longest: int, *, keep_end: bool) -> str:
     if len(text) > longest:
-        text = f"[...]{text[-longest:]}" if keep_end else f"{text[:longest]}[...]"
+        text = end_of(text, longest) if keep_end else f"{text[:longest]}[...]"
     return text.encode(errors="backslashreplace").decode()
 
 

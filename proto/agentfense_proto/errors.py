@@ -4,10 +4,14 @@ A class's `code` is stable, `status` is the gRPC status that it leaves as, and i
 travel with it. The published SDK reads UNAVAILABLE as a failure to connect, so nothing else uses it.
 """
 
+import inspect
+import shlex
 from enum import StrEnum
-from typing import Any, ClassVar, get_origin
+from typing import Any, ClassVar, cast, get_args, get_origin
 
 from grpc import StatusCode
+
+from agentfense_proto.error_text import describe
 
 
 class Category(StrEnum):
@@ -24,49 +28,80 @@ class Category(StrEnum):
     INTERNAL = "internal"
 
 
+CATEGORY_ADVICE = {
+    Category.CONFIGURATION: "Correct the request, the rule or the setting. The same call will fail again.",
+    Category.HOST_CAPABILITY: "The server's operator must mend the host. Nothing ran.",
+    Category.ADMISSION: "The object is in the wrong state: start, wait for or replace it.",
+    Category.NOT_FOUND: "Check the id or path, or make the object anew.",
+    Category.POLICY: "Use another path, or get other rules.",
+    Category.PROCESS: "The command or its request is at fault. Read its output, and change it.",
+    Category.RESOURCE: "Use less, or raise the limit.",
+    Category.NETWORK: "Check that the server is up, and try again. A command may already have run.",
+    Category.INTERNAL: "Report it, with the request id.",
+}
+
 ERRORS_BY_CODE: dict[str, type["SandboxError"]] = {}
 
 
 class SandboxError(Exception):
-    """Any failure. Raised as itself, it is a fault in the server."""
+    """The base of all errors. Raised as itself, it is a fault in the server."""
 
     code: ClassVar[str] = "internal"
     status: ClassVar[StatusCode] = StatusCode.INTERNAL
     category: ClassVar[Category] = Category.INTERNAL
     retryable: ClassVar[bool] = False
+    """Whether the same call may succeed later, with nothing changed."""
+    positional: ClassVar[tuple[str, ...]] = ("message", "details", "grpc_code")
+    """The constructor's positional parameters, as in the published SDK."""
     template: ClassVar[str] = "The server failed unexpectedly"
-    default_hint: ClassVar[str] = ""
+    default_hint: ClassVar[str] = "Look for the request id in the server's log."
+    default_commands: ClassVar[tuple[str, ...]] = ()
 
-    details: str = ""
+    details: str | None = None
     request_id: str = ""
 
-    def __init__(self, message: str = "", *, hint: str = "", **attributes: Any) -> None:
-        if unknown := attributes.keys() - self.attribute_types().keys():
-            raise TypeError(f"{type(self).__name__} has no attribute {min(unknown)}")
-        vars(self).update(attributes)
-        self.message = message or self.template.format_map(self.attributes())
-        self.hint = hint or self.default_hint
-        self.grpc_code: int = self.status.value[0]
+    def __init__(self, *values: Any, **fields: Any) -> None:
+        """Takes the class's attributes, and `message`, `hint`, `examples` and `commands`."""
+        if len(values) > len(self.positional):
+            raise TypeError(f"{type(self).__name__} takes only {', '.join(self.positional)} by position")
+        fields.update(zip(self.positional, values, strict=False))
+        for name in self.attribute_types().keys() & fields.keys():
+            setattr(self, name, fields.pop(name))
+        attributes = self.attributes()
+        self.message: str = fields.pop("message", "") or self.template.format_map(attributes)
+        self.hint: str = fields.pop("hint", "") or self.default_hint
+        self.examples: tuple[str, ...] = tuple(fields.pop("examples", ()))
+        quoted = {name: shlex.quote(str(value)) for name, value in attributes.items()}
+        self.commands: tuple[str, ...] = tuple(
+            fields.pop("commands", None) or (command.format_map(quoted) for command in self.default_commands)
+        )
+        self.grpc_code: int = fields.pop("grpc_code", None) or self.status.value[0]
+        self.result: Any = None
+        """In the client, the ExecResult of the command that this error followed, if any."""
+        if fields:
+            raise TypeError(f"{type(self).__name__} has no attribute {min(fields)}")
         super().__init__(self.message)
 
     def __init_subclass__(cls) -> None:
         ERRORS_BY_CODE.setdefault(cls.code, cls)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), {**vars(self), "args": self.args}
+
     @classmethod
     def attribute_types(cls) -> dict[str, type]:
         return {
-            name: kind
+            name: (get_args(kind) or (kind,))[0]
             for ancestor in reversed(cls.__mro__)
-            for name, kind in vars(ancestor).get("__annotations__", {}).items()
-            if get_origin(kind) is not ClassVar
+            for name, kind in inspect.get_annotations(ancestor).items()
+            if cast(object, get_origin(kind)) is not ClassVar
         }
 
     def attributes(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.attribute_types()}
 
     def __str__(self) -> str:
-        sections = [self.message, self.details, self.hint and f"Suggested fix: {self.hint}"]
-        return "\n".join(section for section in sections if section)
+        return describe(self.attributes(), self.message, self.hint, self.examples, self.commands)
 
 
 ERRORS_BY_CODE[SandboxError.code] = SandboxError
@@ -85,6 +120,8 @@ class ConnectionError(SandboxError):
     """The server cannot be reached."""
 
     code = "connection_failed"
+    positional: ClassVar[tuple[str, ...]] = ("endpoint", "details", "grpc_code")
+    default_commands: ClassVar[tuple[str, ...]] = ("sudo agentfense-server",)
     status = StatusCode.UNAVAILABLE
     category = Category.NETWORK
     retryable = True
@@ -97,6 +134,8 @@ class SandboxNotFoundError(SandboxError):
     """The sandbox never existed, was destroyed or has expired."""
 
     code = "sandbox_not_found"
+    positional: ClassVar[tuple[str, ...]] = ("sandbox_id", "details")
+    default_commands: ClassVar[tuple[str, ...]] = ("agentfense ls",)
     status = StatusCode.NOT_FOUND
     category = Category.NOT_FOUND
     template = "Sandbox {sandbox_id!r} was not found"
@@ -108,6 +147,8 @@ class SandboxNotRunningError(SandboxError):
     """The call needs a running sandbox."""
 
     code = "sandbox_not_running"
+    positional: ClassVar[tuple[str, ...]] = ("sandbox_id", "current_status", "details")
+    default_commands: ClassVar[tuple[str, ...]] = ("agentfense start {sandbox_id}",)
     status = StatusCode.FAILED_PRECONDITION
     category = Category.ADMISSION
     template = "Sandbox {sandbox_id!r} is not running (status: {current_status})"
@@ -120,6 +161,7 @@ class CommandTimeoutError(_AfterCommand, SandboxError):
     """The command ran past its timeout, and all that it started was killed."""
 
     code = "command_timeout"
+    positional: ClassVar[tuple[str, ...]] = ("command", "timeout_seconds", "details")
     status = StatusCode.DEADLINE_EXCEEDED
     category = Category.PROCESS
     template = "The command timed out after {timeout_seconds:g} s and was killed"
@@ -131,6 +173,7 @@ class CommandExecutionError(_AfterCommand, SandboxError):
     """The command exited with a code other than 0, and the caller asked to raise on that."""
 
     code = "command_failed"
+    positional: ClassVar[tuple[str, ...]] = ("command", "exit_code", "stdout", "stderr")
     status = StatusCode.ABORTED
     category = Category.PROCESS
     template = "The command exited with code {exit_code}"
@@ -138,21 +181,25 @@ class CommandExecutionError(_AfterCommand, SandboxError):
 
 
 class PermissionDeniedError(_AfterCommand, SandboxError):
-    """The command failed on a path that the gate refused."""
+    """The rules refused a file call, or a path on which a command then failed."""
 
     code = "permission_denied"
+    positional: ClassVar[tuple[str, ...]] = ("operation", "path", "details")
+    default_hint = "Use a path that the rules allow, or create the sandbox with other rules."
     status = StatusCode.PERMISSION_DENIED
     category = Category.POLICY
-    template = "Permission denied: cannot {operation} {path}: {reason}"
+    template = "Permission denied: cannot {operation} {path}"
     operation: str = ""
-    path: str = ""
-    reason: str = ""
+    path: str | None = None
+    rule: str | None = None
+    """The pattern of the rule that decided, if one matched."""
 
 
 class CodebaseError(SandboxError):
     """A call on a codebase cannot be carried out as it stands."""
 
     code = "codebase_error"
+    default_hint = "The message names the cause."
     status = StatusCode.FAILED_PRECONDITION
     category = Category.CONFIGURATION
     template = "The call on codebase {codebase_id!r} failed"
@@ -163,6 +210,8 @@ class CodebaseNotFoundError(CodebaseError):
     """The codebase never existed or was deleted."""
 
     code = "codebase_not_found"
+    positional: ClassVar[tuple[str, ...]] = ("codebase_id", "details")
+    default_commands: ClassVar[tuple[str, ...]] = ("agentfense codebase ls",)
     status = StatusCode.NOT_FOUND
     category = Category.NOT_FOUND
     template = "Codebase {codebase_id!r} was not found"
@@ -173,6 +222,7 @@ class CodebaseInUseError(CodebaseError):
     """The codebase cannot be deleted while a sandbox refers to it."""
 
     code = "codebase_in_use"
+    default_commands: ClassVar[tuple[str, ...]] = ("agentfense ls --codebase {codebase_id}",)
     category = Category.ADMISSION
     template = "Codebase {codebase_id!r} is in use by {sandbox_ids}"
     default_hint = "Destroy its sandboxes first."
@@ -183,6 +233,7 @@ class FileNotFoundError(CodebaseError):
     """The codebase has no file at that path."""
 
     code = "file_not_found"
+    positional: ClassVar[tuple[str, ...]] = ("codebase_id", "file_path", "details")
     status = StatusCode.NOT_FOUND
     category = Category.NOT_FOUND
     template = "File {file_path!r} was not found in codebase {codebase_id!r}"
@@ -194,6 +245,7 @@ class InvalidPathError(CodebaseError):
     """The path leaves the codebase, is not a legal name, or is not a file."""
 
     code = "invalid_path"
+    default_hint = "Name a file by its path from the codebase's root."
     status = StatusCode.INVALID_ARGUMENT
     template = "Cannot use the path {file_path!r}"
     file_path: str = ""
@@ -203,6 +255,8 @@ class UploadError(CodebaseError):
     """The upload was refused or broke off, and changed nothing."""
 
     code = "upload_failed"
+    positional: ClassVar[tuple[str, ...]] = ("file_path", "codebase_id", "details")
+    default_hint = "Mend the cause, and send it again."
     status = StatusCode.INVALID_ARGUMENT
     template = "The upload of {file_path!r} failed, and the codebase is unchanged"
     file_path: str = ""
@@ -212,6 +266,7 @@ class SessionError(SandboxError):
     """A call on a shell session cannot be carried out."""
 
     code = "session_error"
+    default_hint = "Open a new one with sandbox.session()."
     status = StatusCode.FAILED_PRECONDITION
     category = Category.ADMISSION
     template = "The call on session {session_id!r} failed"
@@ -222,18 +277,18 @@ class SessionNotFoundError(SessionError):
     """The session never existed, or its sandbox is gone."""
 
     code = "session_not_found"
+    positional: ClassVar[tuple[str, ...]] = ("session_id", "details")
     status = StatusCode.NOT_FOUND
     category = Category.NOT_FOUND
     template = "Session {session_id!r} was not found"
-    default_hint = "Open a new one with sandbox.session()."
 
 
 class SessionClosedError(SessionError):
     """The session was closed, its shell exited, or its sandbox stopped."""
 
     code = "session_closed"
+    positional: ClassVar[tuple[str, ...]] = ("session_id", "details")
     template = "Session {session_id!r} is closed"
-    default_hint = "Open a new one with sandbox.session()."
 
 
 class SessionBusyError(SessionError):
@@ -249,6 +304,8 @@ class ResourceLimitExceededError(_AfterCommand, SandboxError):
     """The work ran into a limit: `resource_type` says which."""
 
     code = "resource_limit_exceeded"
+    positional: ClassVar[tuple[str, ...]] = ("resource_type", "limit", "details")
+    default_hint = "Use less, or raise the limit."
     status = StatusCode.RESOURCE_EXHAUSTED
     category = Category.RESOURCE
     template = "The sandbox's {resource_type} limit of {limit} was exceeded"
@@ -264,19 +321,100 @@ class OutOfMemoryError(ResourceLimitExceededError, CommandExecutionError):
     default_hint = "Use less memory, or raise ResourceLimits(memory_bytes=...)."
 
 
+class OutputLimitError(ResourceLimitExceededError):
+    """The command wrote more than a result may hold, and was killed."""
+
+    code = "output_limit_exceeded"
+    category = Category.PROCESS
+    template = "The command wrote more than {limit} bytes of output"
+    default_hint = "Use sandbox.stream(), send the output to a file, or raise max_output_bytes."
+
+
+class UploadLimitError(ResourceLimitExceededError, UploadError):
+    """The file is too large, or the server's disk is full. The codebase is unchanged."""
+
+    code = "upload_limit_exceeded"
+    template = "The upload of {file_path!r} ran into the {resource_type} limit of {limit}"
+
+
+class InvalidUploadPathError(InvalidPathError, UploadError):
+    """No file can be stored at that path. The codebase is unchanged."""
+
+    code = "invalid_upload_path"
+
+
+class UploadInterruptedError(ConnectionError, UploadError):
+    """The connection broke during an upload, which was stored either whole or not at all."""
+
+    code = "upload_interrupted"
+    template = "The connection to {endpoint} broke during the upload of {file_path!r}"
+    default_hint = "Send it again once the server is back."
+
+
+class DownloadError(CodebaseError):
+    """A download cannot be written safely to its destination."""
+
+    code = "download_failed"
+    template = "Cannot write {file_path!r} to the destination"
+    default_hint = "Download into an empty folder that you can write to."
+    file_path: str = ""
+
+
+class CommandNotFoundError(SandboxError):
+    """The sandbox has no running or background command with that id."""
+
+    code = "command_not_found"
+    status = StatusCode.NOT_FOUND
+    category = Category.NOT_FOUND
+    template = "Command {command_id!r} was not found"
+    default_hint = "It has ended. A sandbox remembers its last 32 finished background commands."
+    command_id: str = ""
+
+
+class TerminalUnavailableError(SandboxError):
+    """A terminal was asked for and cannot be had, so nothing ran."""
+
+    code = "terminal_unavailable"
+    status = StatusCode.FAILED_PRECONDITION
+    category = Category.PROCESS
+    template = "No terminal can be had"
+    default_hint = "Run the command without a terminal."
+
+
+class UnsupportedCallError(SandboxError):
+    """The server does not have this method."""
+
+    code = "unsupported_call"
+    status = StatusCode.UNIMPLEMENTED
+    category = Category.HOST_CAPABILITY
+    template = "The server does not have this method"
+    default_hint = "Point the client at an agentfense-server that is at least as new as it is."
+
+
 class InvalidConfigurationError(SandboxError):
     """A request, a rule or a setting is not valid."""
 
     code = "invalid_configuration"
+    default_hint = "Correct the value that the message names."
     status = StatusCode.INVALID_ARGUMENT
     category = Category.CONFIGURATION
     template = "The configuration is not valid"
+
+
+class UnknownPresetError(InvalidConfigurationError, ValueError):
+    """There is no preset of that name. `examples` lists those that there are."""
+
+    code = "unknown_preset"
+    template = "There is no preset named {preset!r}"
+    default_hint = "Use one of the known presets."
+    preset: str = ""
 
 
 class HostCapabilityError(SandboxError):
     """The host cannot give the confinement that was asked for, so nothing ran."""
 
     code = "host_capability_missing"
+    default_hint = "Mend the server's host. Nothing runs unconfined instead."
     status = StatusCode.FAILED_PRECONDITION
     category = Category.HOST_CAPABILITY
     template = "This host cannot confine commands"

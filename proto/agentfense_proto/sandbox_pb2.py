@@ -22,13 +22,14 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from agentfense_proto import codebase_pb2 as agentfense__proto_dot_codebase__pb2
 from agentfense_proto import common_pb2 as agentfense__proto_dot_common__pb2
 from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x1e\x61gentfense_proto/sandbox.proto\x12\nsandbox.v1\x1a\x1d\x61gentfense_proto/common.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"a\n\x0eResourceLimits\x12\x14\n\x0cmemory_bytes\x18\x01 \x01(\x03\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x12\n\ncpu_shares\x18\x03 \x01(\x03\x12\x12\n\npids_limit\x18\x04 \x01(\x03\"\x8e\x04\n\x07Sandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x63odebase_id\x18\x02 \x01(\t\x12/\n\x0bpermissions\x18\x03 \x03(\x0b\x32\x1a.sandbox.v1.PermissionRule\x12)\n\x06status\x18\x04 \x01(\x0e\x32\x19.sandbox.v1.SandboxStatus\x12/\n\x06labels\x18\x05 \x03(\x0b\x32\x1f.sandbox.v1.Sandbox.LabelsEntry\x12.\n\ncreated_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstarted_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstopped_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07runtime\x18\n \x01(\x0e\x32\x17.sandbox.v1.RuntimeType\x12\r\n\x05image\x18\x0b \x01(\t\x12-\n\tresources\x18\x0c \x01(\x0b\x32\x1a.sandbox.v1.ResourceLimits\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe0\x02\n\x14\x43reateSandboxRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12/\n\x0bpermissions\x18\x02 \x03(\x0b\x32\x1a.sandbox.v1.PermissionRule\x12-\n\nexpires_in\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12<\n\x06labels\x18\x04 \x03(\x0b\x32,.sandbox.v1.CreateSandboxRequest.LabelsEntry\x12(\n\x07runtime\x18\x05 \x01(\x0e\x32\x17.sandbox.v1.RuntimeType\x12\r\n\x05image\x18\x06 \x01(\t\x12-\n\tresources\x18\x07 \x01(\x0b\x32\x1a.sandbox.v1.ResourceLimits\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11GetSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"R\n\x14ListSandboxesRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"X\n\x15ListSandboxesResponse\x12&\n\tsandboxes\x18\x01 \x03(\x0b\x32\x13.sandbox.v1.Sandbox\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\")\n\x13StartSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"(\n\x12StopSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"+\n\x15\x44\x65stroySandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"\xd9\x01\n\x0b\x45xecRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x01(\t\x12\r\n\x05stdin\x18\x03 \x01(\t\x12-\n\x03\x65nv\x18\x04 \x03(\x0b\x32 .sandbox.v1.ExecRequest.EnvEntry\x12\x0f\n\x07workdir\x18\x05 \x01(\t\x12*\n\x07timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"9\n\x06\x44\x65nial\x12\x11\n\toperation\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x91\x01\n\nExecResult\x12\x0e\n\x06stdout\x18\x01 \x01(\t\x12\x0e\n\x06stderr\x18\x02 \x01(\t\x12\x11\n\texit_code\x18\x03 \x01(\x05\x12+\n\x08\x64uration\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12#\n\x07\x64\x65nials\x18\x64 \x03(\x0b\x32\x12.sandbox.v1.Denial\"\xa6\x01\n\nExecOutput\x12/\n\x04type\x18\x01 \x01(\x0e\x32!.sandbox.v1.ExecOutput.OutputType\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"Y\n\nOutputType\x12\x1b\n\x17OUTPUT_TYPE_UNSPECIFIED\x10\x00\x12\x16\n\x12OUTPUT_TYPE_STDOUT\x10\x01\x12\x16\n\x12OUTPUT_TYPE_STDERR\x10\x02\"\xc2\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12)\n\x06status\x18\x03 \x01(\x0e\x32\x19.sandbox.v1.SessionStatus\x12\r\n\x05shell\x18\x04 \x01(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tclosed_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x9d\x01\n\x14\x43reateSessionRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\r\n\x05shell\x18\x02 \x01(\t\x12\x36\n\x03\x65nv\x18\x03 \x03(\x0b\x32).sandbox.v1.CreateSessionRequest.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\")\n\x13ListSessionsRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"=\n\x14ListSessionsResponse\x12%\n\x08sessions\x18\x01 \x03(\x0b\x32\x13.sandbox.v1.Session\"+\n\x15\x44\x65stroySessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"e\n\x12SessionExecRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x01(\t\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration*\\\n\x0bRuntimeType\x12\x1c\n\x18RUNTIME_TYPE_UNSPECIFIED\x10\x00\x12\x16\n\x12RUNTIME_TYPE_BWRAP\x10\x01\x12\x17\n\x13RUNTIME_TYPE_DOCKER\x10\x02\x32\xbd\x0b\n\x0eSandboxService\x12`\n\rCreateSandbox\x12 .sandbox.v1.CreateSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"\x18\x82\xd3\xe4\x93\x02\x12\"\r/v1/sandboxes:\x01*\x12\x64\n\nGetSandbox\x12\x1d.sandbox.v1.GetSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"\"\x82\xd3\xe4\x93\x02\x1c\x12\x1a/v1/sandboxes/{sandbox_id}\x12k\n\rListSandboxes\x12 .sandbox.v1.ListSandboxesRequest\x1a!.sandbox.v1.ListSandboxesResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/sandboxes\x12n\n\x0cStartSandbox\x12\x1f.sandbox.v1.StartSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"(\x82\xd3\xe4\x93\x02\"\" /v1/sandboxes/{sandbox_id}/start\x12k\n\x0bStopSandbox\x12\x1e.sandbox.v1.StopSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"\'\x82\xd3\xe4\x93\x02!\"\x1f/v1/sandboxes/{sandbox_id}/stop\x12j\n\x0e\x44\x65stroySandbox\x12!.sandbox.v1.DestroySandboxRequest\x1a\x11.sandbox.v1.Empty\"\"\x82\xd3\xe4\x93\x02\x1c*\x1a/v1/sandboxes/{sandbox_id}\x12\x63\n\x04\x45xec\x12\x17.sandbox.v1.ExecRequest\x1a\x16.sandbox.v1.ExecResult\"*\x82\xd3\xe4\x93\x02$\"\x1f/v1/sandboxes/{sandbox_id}/exec:\x01*\x12?\n\nExecStream\x12\x17.sandbox.v1.ExecRequest\x1a\x16.sandbox.v1.ExecOutput0\x01\x12v\n\rCreateSession\x12 .sandbox.v1.CreateSessionRequest\x1a\x13.sandbox.v1.Session\".\x82\xd3\xe4\x93\x02(\"#/v1/sandboxes/{sandbox_id}/sessions:\x01*\x12\x63\n\nGetSession\x12\x1d.sandbox.v1.GetSessionRequest\x1a\x13.sandbox.v1.Session\"!\x82\xd3\xe4\x93\x02\x1b\x12\x19/v1/sessions/{session_id}\x12~\n\x0cListSessions\x12\x1f.sandbox.v1.ListSessionsRequest\x1a .sandbox.v1.ListSessionsResponse\"+\x82\xd3\xe4\x93\x02%\x12#/v1/sandboxes/{sandbox_id}/sessions\x12i\n\x0e\x44\x65stroySession\x12!.sandbox.v1.DestroySessionRequest\x1a\x11.sandbox.v1.Empty\"!\x82\xd3\xe4\x93\x02\x1b*\x19/v1/sessions/{session_id}\x12p\n\x0bSessionExec\x12\x1e.sandbox.v1.SessionExecRequest\x1a\x16.sandbox.v1.ExecResult\")\x82\xd3\xe4\x93\x02#\"\x1e/v1/sessions/{session_id}/exec:\x01*\x12M\n\x11SessionExecStream\x12\x1e.sandbox.v1.SessionExecRequest\x1a\x16.sandbox.v1.ExecOutput0\x01\x62\x06proto3')
+DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x1e\x61gentfense_proto/sandbox.proto\x12\nsandbox.v1\x1a\x1f\x61gentfense_proto/codebase.proto\x1a\x1d\x61gentfense_proto/common.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"a\n\x0eResourceLimits\x12\x14\n\x0cmemory_bytes\x18\x01 \x01(\x03\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x12\n\ncpu_shares\x18\x03 \x01(\x03\x12\x12\n\npids_limit\x18\x04 \x01(\x03\"\x8e\x04\n\x07Sandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x63odebase_id\x18\x02 \x01(\t\x12/\n\x0bpermissions\x18\x03 \x03(\x0b\x32\x1a.sandbox.v1.PermissionRule\x12)\n\x06status\x18\x04 \x01(\x0e\x32\x19.sandbox.v1.SandboxStatus\x12/\n\x06labels\x18\x05 \x03(\x0b\x32\x1f.sandbox.v1.Sandbox.LabelsEntry\x12.\n\ncreated_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstarted_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstopped_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07runtime\x18\n \x01(\x0e\x32\x17.sandbox.v1.RuntimeType\x12\r\n\x05image\x18\x0b \x01(\t\x12-\n\tresources\x18\x0c \x01(\x0b\x32\x1a.sandbox.v1.ResourceLimits\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf9\x02\n\x14\x43reateSandboxRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12/\n\x0bpermissions\x18\x02 \x03(\x0b\x32\x1a.sandbox.v1.PermissionRule\x12-\n\nexpires_in\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12<\n\x06labels\x18\x04 \x03(\x0b\x32,.sandbox.v1.CreateSandboxRequest.LabelsEntry\x12(\n\x07runtime\x18\x05 \x01(\x0e\x32\x17.sandbox.v1.RuntimeType\x12\r\n\x05image\x18\x06 \x01(\t\x12-\n\tresources\x18\x07 \x01(\x0b\x32\x1a.sandbox.v1.ResourceLimits\x12\x17\n\x0fidempotency_key\x18\x64 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11GetSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"R\n\x14ListSandboxesRequest\x12\x13\n\x0b\x63odebase_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"X\n\x15ListSandboxesResponse\x12&\n\tsandboxes\x18\x01 \x03(\x0b\x32\x13.sandbox.v1.Sandbox\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\")\n\x13StartSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"(\n\x12StopSandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"D\n\x15\x44\x65stroySandboxRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x17\n\x0f\x64iscard_changes\x18\x64 \x01(\x08\"\xd6\x02\n\x0b\x45xecRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x01(\t\x12\r\n\x05stdin\x18\x03 \x01(\t\x12-\n\x03\x65nv\x18\x04 \x03(\x0b\x32 .sandbox.v1.ExecRequest.EnvEntry\x12\x0f\n\x07workdir\x18\x05 \x01(\t\x12*\n\x07timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x05\x65xact\x18\x64 \x01(\x0b\x32\x17.sandbox.v1.ExactResult\x12\x12\n\ncommand_id\x18\x65 \x01(\t\x12\x13\n\x0bstdin_bytes\x18\x66 \x01(\x0c\x12*\n\x08terminal\x18g \x01(\x0b\x32\x18.sandbox.v1.TerminalSize\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x0b\x45xactResult\x12\x18\n\x10max_output_bytes\x18\x01 \x01(\x03\"-\n\x0cTerminalSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"i\n\tExecInput\x12(\n\x05start\x18\x01 \x01(\x0b\x32\x17.sandbox.v1.ExecRequestH\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x16\n\x0c\x65nd_of_stdin\x18\x03 \x01(\x08H\x00\x42\t\n\x07\x63ontent\"\x8b\x01\n\x12ReadCommandRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x12\n\ncommand_id\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\'\n\x04wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cwait_for_end\x18\x05 \x01(\x08\"\x91\x01\n\x13ReadCommandResponse\x12&\n\x06output\x18\x01 \x03(\x0b\x32\x16.sandbox.v1.ExecOutput\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x03\x12\x15\n\rdropped_bytes\x18\x03 \x01(\x03\x12&\n\x06result\x18\x04 \x01(\x0b\x32\x16.sandbox.v1.ExecResult\"\x87\x01\n\x15\x43ontrolCommandRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x12\n\ncommand_id\x18\x02 \x01(\t\x12\x10\n\x06signal\x18\x03 \x01(\tH\x00\x12*\n\x06resize\x18\x04 \x01(\x0b\x32\x18.sandbox.v1.TerminalSizeH\x00\x42\x08\n\x06\x61\x63tion\"G\n\x06Preset\x12\x0c\n\x04name\x18\x01 \x01(\t\x12/\n\x0bpermissions\x18\x02 \x03(\x0b\x32\x1a.sandbox.v1.PermissionRule\":\n\x13ListPresetsResponse\x12#\n\x07presets\x18\x01 \x03(\x0b\x32\x12.sandbox.v1.Preset\"I\n\x12SandboxPathRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\trecursive\x18\x03 \x01(\x08\"r\n\x10SandboxFileChunk\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x03\x12\x11\n\x04mode\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\x42\x07\n\x05_mode\"G\n\x06\x44\x65nial\x12\x11\n\toperation\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0c\n\x04rule\x18\x04 \x01(\t\"\x94\x02\n\nExecResult\x12\x0e\n\x06stdout\x18\x01 \x01(\t\x12\x0e\n\x06stderr\x18\x02 \x01(\t\x12\x11\n\texit_code\x18\x03 \x01(\x05\x12+\n\x08\x64uration\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12#\n\x07\x64\x65nials\x18\x64 \x03(\x0b\x32\x12.sandbox.v1.Denial\x12\x14\n\x0cstdout_bytes\x18\x65 \x01(\x0c\x12\x14\n\x0cstderr_bytes\x18\x66 \x01(\x0c\x12\x19\n\x11peak_memory_bytes\x18g \x01(\x03\x12+\n\x08\x63pu_time\x18h \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x65rror\x18i \x01(\x0c\"\xce\x01\n\nExecOutput\x12/\n\x04type\x18\x01 \x01(\x0e\x32!.sandbox.v1.ExecOutput.OutputType\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12&\n\x06result\x18\x64 \x01(\x0b\x32\x16.sandbox.v1.ExecResult\"Y\n\nOutputType\x12\x1b\n\x17OUTPUT_TYPE_UNSPECIFIED\x10\x00\x12\x16\n\x12OUTPUT_TYPE_STDOUT\x10\x01\x12\x16\n\x12OUTPUT_TYPE_STDERR\x10\x02\"\xc2\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12)\n\x06status\x18\x03 \x01(\x0e\x32\x19.sandbox.v1.SessionStatus\x12\r\n\x05shell\x18\x04 \x01(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tclosed_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb6\x01\n\x14\x43reateSessionRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\r\n\x05shell\x18\x02 \x01(\t\x12\x36\n\x03\x65nv\x18\x03 \x03(\x0b\x32).sandbox.v1.CreateSessionRequest.EnvEntry\x12\x17\n\x0fidempotency_key\x18\x64 \x01(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\")\n\x13ListSessionsRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\"=\n\x14ListSessionsResponse\x12%\n\x08sessions\x18\x01 \x03(\x0b\x32\x13.sandbox.v1.Session\"+\n\x15\x44\x65stroySessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\x8d\x01\n\x12SessionExecRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x01(\t\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x05\x65xact\x18\x64 \x01(\x0b\x32\x17.sandbox.v1.ExactResult*\\\n\x0bRuntimeType\x12\x1c\n\x18RUNTIME_TYPE_UNSPECIFIED\x10\x00\x12\x16\n\x12RUNTIME_TYPE_BWRAP\x10\x01\x12\x17\n\x13RUNTIME_TYPE_DOCKER\x10\x02\x32\xd9\x0f\n\x0eSandboxService\x12`\n\rCreateSandbox\x12 .sandbox.v1.CreateSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"\x18\x82\xd3\xe4\x93\x02\x12\"\r/v1/sandboxes:\x01*\x12\x64\n\nGetSandbox\x12\x1d.sandbox.v1.GetSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"\"\x82\xd3\xe4\x93\x02\x1c\x12\x1a/v1/sandboxes/{sandbox_id}\x12k\n\rListSandboxes\x12 .sandbox.v1.ListSandboxesRequest\x1a!.sandbox.v1.ListSandboxesResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/sandboxes\x12n\n\x0cStartSandbox\x12\x1f.sandbox.v1.StartSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"(\x82\xd3\xe4\x93\x02\"\" /v1/sandboxes/{sandbox_id}/start\x12k\n\x0bStopSandbox\x12\x1e.sandbox.v1.StopSandboxRequest\x1a\x13.sandbox.v1.Sandbox\"\'\x82\xd3\xe4\x93\x02!\"\x1f/v1/sandboxes/{sandbox_id}/stop\x12j\n\x0e\x44\x65stroySandbox\x12!.sandbox.v1.DestroySandboxRequest\x1a\x11.sandbox.v1.Empty\"\"\x82\xd3\xe4\x93\x02\x1c*\x1a/v1/sandboxes/{sandbox_id}\x12\x63\n\x04\x45xec\x12\x17.sandbox.v1.ExecRequest\x1a\x16.sandbox.v1.ExecResult\"*\x82\xd3\xe4\x93\x02$\"\x1f/v1/sandboxes/{sandbox_id}/exec:\x01*\x12?\n\nExecStream\x12\x17.sandbox.v1.ExecRequest\x1a\x16.sandbox.v1.ExecOutput0\x01\x12v\n\rCreateSession\x12 .sandbox.v1.CreateSessionRequest\x1a\x13.sandbox.v1.Session\".\x82\xd3\xe4\x93\x02(\"#/v1/sandboxes/{sandbox_id}/sessions:\x01*\x12\x63\n\nGetSession\x12\x1d.sandbox.v1.GetSessionRequest\x1a\x13.sandbox.v1.Session\"!\x82\xd3\xe4\x93\x02\x1b\x12\x19/v1/sessions/{session_id}\x12~\n\x0cListSessions\x12\x1f.sandbox.v1.ListSessionsRequest\x1a .sandbox.v1.ListSessionsResponse\"+\x82\xd3\xe4\x93\x02%\x12#/v1/sandboxes/{sandbox_id}/sessions\x12i\n\x0e\x44\x65stroySession\x12!.sandbox.v1.DestroySessionRequest\x1a\x11.sandbox.v1.Empty\"!\x82\xd3\xe4\x93\x02\x1b*\x19/v1/sessions/{session_id}\x12p\n\x0bSessionExec\x12\x1e.sandbox.v1.SessionExecRequest\x1a\x16.sandbox.v1.ExecResult\")\x82\xd3\xe4\x93\x02#\"\x1e/v1/sessions/{session_id}/exec:\x01*\x12M\n\x11SessionExecStream\x12\x1e.sandbox.v1.SessionExecRequest\x1a\x16.sandbox.v1.ExecOutput0\x01\x12=\n\x08Interact\x12\x15.sandbox.v1.ExecInput\x1a\x16.sandbox.v1.ExecOutput(\x01\x30\x01\x12j\n\x0cStartCommand\x12\x17.sandbox.v1.ExecRequest\x1a\x11.sandbox.v1.Empty\".\x82\xd3\xe4\x93\x02(\"#/v1/sandboxes/{sandbox_id}/commands:\x01*\x12\x88\x01\n\x0bReadCommand\x12\x1e.sandbox.v1.ReadCommandRequest\x1a\x1f.sandbox.v1.ReadCommandResponse\"8\x82\xd3\xe4\x93\x02\x32\x12\x30/v1/sandboxes/{sandbox_id}/commands/{command_id}\x12\x8b\x01\n\x0e\x43ontrolCommand\x12!.sandbox.v1.ControlCommandRequest\x1a\x11.sandbox.v1.Empty\"C\x82\xd3\xe4\x93\x02=\"8/v1/sandboxes/{sandbox_id}/commands/{command_id}/control:\x01*\x12V\n\x0bListPresets\x12\x11.sandbox.v1.Empty\x1a\x1f.sandbox.v1.ListPresetsResponse\"\x13\x82\xd3\xe4\x93\x02\r\x12\x0b/v1/presets2\xf0\x02\n\x12SandboxFileService\x12J\n\x0fReadSandboxTree\x12\x1e.sandbox.v1.SandboxPathRequest\x1a\x15.sandbox.v1.TreeChunk0\x01\x12J\n\x0fReadSandboxFile\x12\x1e.sandbox.v1.SandboxPathRequest\x1a\x15.sandbox.v1.FileChunk0\x01\x12\x45\n\x10WriteSandboxFile\x12\x1c.sandbox.v1.SandboxFileChunk\x1a\x11.sandbox.v1.Empty(\x01\x12{\n\x10ListSandboxFiles\x12\x1e.sandbox.v1.SandboxPathRequest\x1a\x1d.sandbox.v1.ListFilesResponse\"(\x82\xd3\xe4\x93\x02\"\x12 /v1/sandboxes/{sandbox_id}/filesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -67,58 +68,90 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SANDBOXSERVICE'].methods_by_name['DestroySession']._serialized_options = b'\202\323\344\223\002\033*\031/v1/sessions/{session_id}'
   _globals['_SANDBOXSERVICE'].methods_by_name['SessionExec']._loaded_options = None
   _globals['_SANDBOXSERVICE'].methods_by_name['SessionExec']._serialized_options = b'\202\323\344\223\002#\"\036/v1/sessions/{session_id}/exec:\001*'
-  _globals['_RUNTIMETYPE']._serialized_start=2748
-  _globals['_RUNTIMETYPE']._serialized_end=2840
-  _globals['_RESOURCELIMITS']._serialized_start=172
-  _globals['_RESOURCELIMITS']._serialized_end=269
-  _globals['_SANDBOX']._serialized_start=272
-  _globals['_SANDBOX']._serialized_end=798
-  _globals['_SANDBOX_LABELSENTRY']._serialized_start=753
-  _globals['_SANDBOX_LABELSENTRY']._serialized_end=798
-  _globals['_CREATESANDBOXREQUEST']._serialized_start=801
-  _globals['_CREATESANDBOXREQUEST']._serialized_end=1153
-  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_start=753
-  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_end=798
-  _globals['_GETSANDBOXREQUEST']._serialized_start=1155
-  _globals['_GETSANDBOXREQUEST']._serialized_end=1194
-  _globals['_LISTSANDBOXESREQUEST']._serialized_start=1196
-  _globals['_LISTSANDBOXESREQUEST']._serialized_end=1278
-  _globals['_LISTSANDBOXESRESPONSE']._serialized_start=1280
-  _globals['_LISTSANDBOXESRESPONSE']._serialized_end=1368
-  _globals['_STARTSANDBOXREQUEST']._serialized_start=1370
-  _globals['_STARTSANDBOXREQUEST']._serialized_end=1411
-  _globals['_STOPSANDBOXREQUEST']._serialized_start=1413
-  _globals['_STOPSANDBOXREQUEST']._serialized_end=1453
-  _globals['_DESTROYSANDBOXREQUEST']._serialized_start=1455
-  _globals['_DESTROYSANDBOXREQUEST']._serialized_end=1498
-  _globals['_EXECREQUEST']._serialized_start=1501
-  _globals['_EXECREQUEST']._serialized_end=1718
-  _globals['_EXECREQUEST_ENVENTRY']._serialized_start=1676
-  _globals['_EXECREQUEST_ENVENTRY']._serialized_end=1718
-  _globals['_DENIAL']._serialized_start=1720
-  _globals['_DENIAL']._serialized_end=1777
-  _globals['_EXECRESULT']._serialized_start=1780
-  _globals['_EXECRESULT']._serialized_end=1925
-  _globals['_EXECOUTPUT']._serialized_start=1928
-  _globals['_EXECOUTPUT']._serialized_end=2094
-  _globals['_EXECOUTPUT_OUTPUTTYPE']._serialized_start=2005
-  _globals['_EXECOUTPUT_OUTPUTTYPE']._serialized_end=2094
-  _globals['_SESSION']._serialized_start=2097
-  _globals['_SESSION']._serialized_end=2291
-  _globals['_CREATESESSIONREQUEST']._serialized_start=2294
-  _globals['_CREATESESSIONREQUEST']._serialized_end=2451
-  _globals['_CREATESESSIONREQUEST_ENVENTRY']._serialized_start=1676
-  _globals['_CREATESESSIONREQUEST_ENVENTRY']._serialized_end=1718
-  _globals['_GETSESSIONREQUEST']._serialized_start=2453
-  _globals['_GETSESSIONREQUEST']._serialized_end=2492
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=2494
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=2535
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=2537
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=2598
-  _globals['_DESTROYSESSIONREQUEST']._serialized_start=2600
-  _globals['_DESTROYSESSIONREQUEST']._serialized_end=2643
-  _globals['_SESSIONEXECREQUEST']._serialized_start=2645
-  _globals['_SESSIONEXECREQUEST']._serialized_end=2746
-  _globals['_SANDBOXSERVICE']._serialized_start=2843
-  _globals['_SANDBOXSERVICE']._serialized_end=4312
+  _globals['_SANDBOXSERVICE'].methods_by_name['StartCommand']._loaded_options = None
+  _globals['_SANDBOXSERVICE'].methods_by_name['StartCommand']._serialized_options = b'\202\323\344\223\002(\"#/v1/sandboxes/{sandbox_id}/commands:\001*'
+  _globals['_SANDBOXSERVICE'].methods_by_name['ReadCommand']._loaded_options = None
+  _globals['_SANDBOXSERVICE'].methods_by_name['ReadCommand']._serialized_options = b'\202\323\344\223\0022\0220/v1/sandboxes/{sandbox_id}/commands/{command_id}'
+  _globals['_SANDBOXSERVICE'].methods_by_name['ControlCommand']._loaded_options = None
+  _globals['_SANDBOXSERVICE'].methods_by_name['ControlCommand']._serialized_options = b'\202\323\344\223\002=\"8/v1/sandboxes/{sandbox_id}/commands/{command_id}/control:\001*'
+  _globals['_SANDBOXSERVICE'].methods_by_name['ListPresets']._loaded_options = None
+  _globals['_SANDBOXSERVICE'].methods_by_name['ListPresets']._serialized_options = b'\202\323\344\223\002\r\022\013/v1/presets'
+  _globals['_SANDBOXFILESERVICE'].methods_by_name['ListSandboxFiles']._loaded_options = None
+  _globals['_SANDBOXFILESERVICE'].methods_by_name['ListSandboxFiles']._serialized_options = b'\202\323\344\223\002\"\022 /v1/sandboxes/{sandbox_id}/files'
+  _globals['_RUNTIMETYPE']._serialized_start=4154
+  _globals['_RUNTIMETYPE']._serialized_end=4246
+  _globals['_RESOURCELIMITS']._serialized_start=205
+  _globals['_RESOURCELIMITS']._serialized_end=302
+  _globals['_SANDBOX']._serialized_start=305
+  _globals['_SANDBOX']._serialized_end=831
+  _globals['_SANDBOX_LABELSENTRY']._serialized_start=786
+  _globals['_SANDBOX_LABELSENTRY']._serialized_end=831
+  _globals['_CREATESANDBOXREQUEST']._serialized_start=834
+  _globals['_CREATESANDBOXREQUEST']._serialized_end=1211
+  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_start=786
+  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_end=831
+  _globals['_GETSANDBOXREQUEST']._serialized_start=1213
+  _globals['_GETSANDBOXREQUEST']._serialized_end=1252
+  _globals['_LISTSANDBOXESREQUEST']._serialized_start=1254
+  _globals['_LISTSANDBOXESREQUEST']._serialized_end=1336
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_start=1338
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_end=1426
+  _globals['_STARTSANDBOXREQUEST']._serialized_start=1428
+  _globals['_STARTSANDBOXREQUEST']._serialized_end=1469
+  _globals['_STOPSANDBOXREQUEST']._serialized_start=1471
+  _globals['_STOPSANDBOXREQUEST']._serialized_end=1511
+  _globals['_DESTROYSANDBOXREQUEST']._serialized_start=1513
+  _globals['_DESTROYSANDBOXREQUEST']._serialized_end=1581
+  _globals['_EXECREQUEST']._serialized_start=1584
+  _globals['_EXECREQUEST']._serialized_end=1926
+  _globals['_EXECREQUEST_ENVENTRY']._serialized_start=1884
+  _globals['_EXECREQUEST_ENVENTRY']._serialized_end=1926
+  _globals['_EXACTRESULT']._serialized_start=1928
+  _globals['_EXACTRESULT']._serialized_end=1967
+  _globals['_TERMINALSIZE']._serialized_start=1969
+  _globals['_TERMINALSIZE']._serialized_end=2014
+  _globals['_EXECINPUT']._serialized_start=2016
+  _globals['_EXECINPUT']._serialized_end=2121
+  _globals['_READCOMMANDREQUEST']._serialized_start=2124
+  _globals['_READCOMMANDREQUEST']._serialized_end=2263
+  _globals['_READCOMMANDRESPONSE']._serialized_start=2266
+  _globals['_READCOMMANDRESPONSE']._serialized_end=2411
+  _globals['_CONTROLCOMMANDREQUEST']._serialized_start=2414
+  _globals['_CONTROLCOMMANDREQUEST']._serialized_end=2549
+  _globals['_PRESET']._serialized_start=2551
+  _globals['_PRESET']._serialized_end=2622
+  _globals['_LISTPRESETSRESPONSE']._serialized_start=2624
+  _globals['_LISTPRESETSRESPONSE']._serialized_end=2682
+  _globals['_SANDBOXPATHREQUEST']._serialized_start=2684
+  _globals['_SANDBOXPATHREQUEST']._serialized_end=2757
+  _globals['_SANDBOXFILECHUNK']._serialized_start=2759
+  _globals['_SANDBOXFILECHUNK']._serialized_end=2873
+  _globals['_DENIAL']._serialized_start=2875
+  _globals['_DENIAL']._serialized_end=2946
+  _globals['_EXECRESULT']._serialized_start=2949
+  _globals['_EXECRESULT']._serialized_end=3225
+  _globals['_EXECOUTPUT']._serialized_start=3228
+  _globals['_EXECOUTPUT']._serialized_end=3434
+  _globals['_EXECOUTPUT_OUTPUTTYPE']._serialized_start=3345
+  _globals['_EXECOUTPUT_OUTPUTTYPE']._serialized_end=3434
+  _globals['_SESSION']._serialized_start=3437
+  _globals['_SESSION']._serialized_end=3631
+  _globals['_CREATESESSIONREQUEST']._serialized_start=3634
+  _globals['_CREATESESSIONREQUEST']._serialized_end=3816
+  _globals['_CREATESESSIONREQUEST_ENVENTRY']._serialized_start=1884
+  _globals['_CREATESESSIONREQUEST_ENVENTRY']._serialized_end=1926
+  _globals['_GETSESSIONREQUEST']._serialized_start=3818
+  _globals['_GETSESSIONREQUEST']._serialized_end=3857
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=3859
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=3900
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=3902
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=3963
+  _globals['_DESTROYSESSIONREQUEST']._serialized_start=3965
+  _globals['_DESTROYSESSIONREQUEST']._serialized_end=4008
+  _globals['_SESSIONEXECREQUEST']._serialized_start=4011
+  _globals['_SESSIONEXECREQUEST']._serialized_end=4152
+  _globals['_SANDBOXSERVICE']._serialized_start=4249
+  _globals['_SANDBOXSERVICE']._serialized_end=6258
+  _globals['_SANDBOXFILESERVICE']._serialized_start=6261
+  _globals['_SANDBOXFILESERVICE']._serialized_end=6629
 # @@protoc_insertion_point(module_scope)

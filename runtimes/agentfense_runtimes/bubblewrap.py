@@ -13,8 +13,6 @@ from agentfense_runtimes import layout
 from agentfense_runtimes.made_up_etc import ADDED_PROGRAMS, build_etc
 from agentfense_runtimes.polling import is_readable
 
-_USR_ALIASES = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
-
 # The sandbox's pid 1. It is root's, so commands cannot signal it. With SIGCHLD ignored, the kernel reaps
 # its orphans. It ends at the end of its input, and takes the whole sandbox along if the server dies.
 _INIT = ("/usr/bin/env", "--ignore-signal=CHLD", "cat")
@@ -104,7 +102,7 @@ def _options(etc: Path) -> list[str]:
     options = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--as-pid-1"]
     options += ["--hostname", layout.HOSTNAME, "--cap-drop", "ALL", "--chdir", "/"]
     options += ["--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev"]
-    for name in _USR_ALIASES:
+    for name in layout.USR_ALIASES:
         if os.path.islink(f"/{name}"):
             options += ["--symlink", os.readlink(f"/{name}"), f"/{name}"]
         elif os.path.isdir(f"/{name}"):

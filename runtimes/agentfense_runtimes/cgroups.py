@@ -14,6 +14,8 @@ import psutil
 from agentfense_proto.errors import HostCapabilityError
 
 CONTROLLERS = ("memory", "pids", "cpu")
+V1_CONTROLLERS = (*CONTROLLERS, "cpuacct")
+_PINNED_AT_ONCE = 512
 CPU_PERIOD_MICROSECONDS = 100_000
 _KILL_PATIENCE_SECONDS = 10
 
@@ -120,6 +122,20 @@ class Cgroup:
     def refused_forks(self) -> int:
         return self._counter("pids.events", "max")
 
+    def cpu_seconds(self) -> float:
+        if self.unified:
+            return self._counter("cpu.stat", "usage_usec") / 1e6
+        return int(read_file(self._file("cpuacct.usage"))) / 1e9
+
+    def memory_in_use(self) -> int:
+        return int(read_file(self._file("memory.current" if self.unified else "memory.usage_in_bytes")))
+
+    def peak_memory_file(self) -> str:
+        return self._file("memory.peak" if self.unified else "memory.max_usage_in_bytes")
+
+    def send_signal(self, number: int) -> None:
+        self._signal_members(self.members(), number)
+
     def members(self) -> set[int]:
         return set(map(int, read_file(self._file("cgroup.procs")).split()))
 
@@ -130,7 +146,7 @@ class Cgroup:
             while victims := self.members() - {spare}:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"{len(victims)} processes outlived SIGKILL")
-                self._kill_members(victims)
+                self._signal_members(victims, signal.SIGKILL)
                 time.sleep(0.001)
 
     def remove(self) -> None:
@@ -148,17 +164,20 @@ class Cgroup:
                 self.kill()
                 os.rmdir(folder)
 
-    def _kill_members(self, pids: set[int]) -> None:
-        # A pid can be reused at any time. Once a descriptor pins it, a second look at the group is final.
-        with ExitStack() as cleanup:
-            pinned = {}
-            for pid in sorted(pids)[:512]:
-                with suppress(ProcessLookupError):
-                    pinned[pid] = os.pidfd_open(pid)
-                    cleanup.callback(os.close, pinned[pid])
-            for pid in self.members() & pinned.keys():
-                with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(pinned[pid], signal.SIGKILL)
+    def _signal_members(self, pids: set[int], number: int) -> None:
+        """Oldest first, so that a shell has its signal before it sees its child die of it."""
+        ordered = sorted(pids)
+        for start in range(0, len(ordered), _PINNED_AT_ONCE):
+            # A pid can be reused at any time. Once a descriptor pins it, a second look at the group is final.
+            with ExitStack() as cleanup:
+                pinned = {}
+                for pid in ordered[start : start + _PINNED_AT_ONCE]:
+                    with suppress(ProcessLookupError):
+                        pinned[pid] = os.pidfd_open(pid)
+                        cleanup.callback(os.close, pinned[pid])
+                for pid in sorted(self.members() & pinned.keys()):
+                    with suppress(ProcessLookupError):
+                        signal.pidfd_send_signal(pinned[pid], number)
 
     @contextmanager
     def _forks_refused(self) -> Iterator[None]:

@@ -10,18 +10,18 @@ from typing import NamedTuple, Protocol
 from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.confined import Confined
 from agentfense_runtimes.gate.judge import Denial
-from agentfense_runtimes.output_pipes import OutputPipes, Stream
+from agentfense_runtimes.output_pipes import Chunk, OutputPipes
 from agentfense_runtimes.polling import poller
+from agentfense_runtimes.terminal import Terminal
+from agentfense_runtimes.usage import Meter, Usage
 
 KILLED = 137
-_LARGEST_PIPE = 1 << 20
-
-Chunk = tuple[Stream, bytes]
 
 
 class Interruption(Enum):
     TIMEOUT = auto()
     CANCELLED = auto()
+    TOO_MUCH_OUTPUT = auto()
     SESSION_CLOSED = auto()
     SANDBOX_ENDED = auto()
 
@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     denials: list[Denial]
     ran_out_of_memory: bool
     ran_out_of_pids: bool
+    usage: Usage
 
 
 class Shell(Protocol):
@@ -69,6 +70,7 @@ class Execution:
         shell: Shell,
         timeout: float,
         *,
+        measure: bool,
         sandbox_cgroup: Cgroup,
         sandbox_has_ended: Callable[[], bool],
         on_end: Callable[["Execution"], None],
@@ -86,6 +88,7 @@ class Execution:
         self._started = time.monotonic()
         self._interrupted = os.eventfd(0)
         self._poll = poller(*shell.pipes.readers, *shell.status_descriptors(), self._interrupted)
+        self._meter = Meter(self._cgroup) if measure else None
         shell.begin()
 
     def output(self) -> Iterator[Chunk]:
@@ -114,6 +117,16 @@ class Execution:
             finally:
                 os.eventfd_write(self._interrupted, 1)
 
+    def send_signal(self, number: int) -> None:
+        """To every process that the command started. Only for a launch: a guest or session would get it too."""
+        with self._lock:
+            if self.outcome is None:
+                self._cgroup.send_signal(number)
+
+    def resize(self, rows: int, columns: int) -> None:
+        if isinstance(terminal := self._shell.pipes, Terminal):
+            terminal.resize(rows, columns)
+
     def close(self) -> None:
         try:
             self.interrupt(Interruption.CANCELLED)
@@ -125,26 +138,19 @@ class Execution:
             if self.outcome is not None:
                 return []
             readers = self._shell.pipes.readers
-            chunks = self._take([descriptor for descriptor, _ in ready if descriptor in readers])
+            chunks = self._shell.pipes.read([descriptor for descriptor, _ in ready if descriptor in readers])
             if len(chunks) < len(ready) and (exit_code := self._shell.poll_exit_code()) is not None:
                 self._conclude(exit_code, None)
             return chunks
 
-    def _take(self, pipes: list[int]) -> list[Chunk]:
-        chunks = []
-        for pipe in pipes:
-            try:
-                chunks.append((self._shell.pipes.readers[pipe], os.read(pipe, _LARGEST_PIPE)))
-            except BlockingIOError:
-                continue
-        return chunks
-
     def _conclude(self, exit_code: int, interruption: Interruption | None) -> None:
         seconds = time.monotonic() - self._started
         before = after = self._counters_before
+        usage = Usage()
         try:
-            # One read empties a pipe, and a background writer cannot keep this going.
-            self._last_chunks = self._take(list(self._shell.pipes.readers))
+            if self._meter:
+                usage = self._meter.finish()
+            self._last_chunks = self._shell.pipes.read_rest()
             if exit_code != 0 and self._sandbox_has_ended():
                 interruption = Interruption.SANDBOX_ENDED
             if exit_code != 0 and interruption is None:
@@ -157,6 +163,7 @@ class Execution:
                 self._shell.process.gate.take_denials(),
                 ran_out_of_memory=after.oom_kills > before.oom_kills,
                 ran_out_of_pids=after.refused_forks > before.refused_forks,
+                usage=usage,
             )
             try:
                 if self.outcome.ran_out_of_pids:  # What it left would keep the next command from forking.

@@ -14,6 +14,7 @@ from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes
 from agentfense_runtimes.polling import is_readable
+from agentfense_runtimes.usage import has_stale_peak
 
 BASH = "/bin/bash"
 MAX_SCRIPT_BYTES = 2048  # bash reads a socket one byte at a time, so a longer script goes through a file.
@@ -112,7 +113,8 @@ class Guest:
     kill_leftovers = abort
 
     def finish(self) -> None:
-        if self._reusable and self.process.cgroups[-1].task_count() == 1:
+        cgroup = self.process.cgroups[-1]
+        if self._reusable and cgroup.task_count() == 1 and not has_stale_peak(cgroup):
             self.pipes.reset()
             self._start_next_bash()
             if not self._on_idle(self):
@@ -121,7 +123,7 @@ class Guest:
             self._close()
 
     def dismiss(self) -> None:
-        """For a guest that is idle. bash and `sh` exit at the end of their input, unless tampered with."""
+        """For a guest that is idle. Its bash exits at the end of its input, unless it was tampered with."""
         if not self.wake():
             self.process.kill()
         self._close()
@@ -131,6 +133,8 @@ class Guest:
             self._control.sendall(b"\n")
 
     def _close(self) -> None:
+        # A job may have stopped the `sh`, and the end of the pid namespace would not reach it.
+        self.process.send_signal(signal.SIGKILL)
         self._control.close()
         self._scripts.close()
         self.pipes.close(self.process.discard_output)

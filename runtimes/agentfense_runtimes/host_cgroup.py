@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 
 from agentfense_proto.errors import HostCapabilityError
-from agentfense_runtimes.cgroups import CONTROLLERS, Cgroup, read_file
+from agentfense_runtimes.cgroups import CONTROLLERS, V1_CONTROLLERS, Cgroup, read_file
 
 _LEAF = "agentfense-host"
 _FIX = (
@@ -33,8 +33,8 @@ def own_cgroup(pid: int | str = "self") -> Cgroup:
                 if os.path.isdir(folder):
                     folders[controller] = str(folder)
 
-    if all(controller in folders for controller in CONTROLLERS):
-        return Cgroup({controller: folders[controller] for controller in CONTROLLERS}, unified=False)
+    if all(controller in folders for controller in V1_CONTROLLERS):
+        return Cgroup({controller: folders[controller] for controller in V1_CONTROLLERS}, unified=False)
     available = set(folders)
     if "" in folders:
         unified = folders[""].removesuffix(f"/{_LEAF}")
@@ -42,7 +42,9 @@ def own_cgroup(pid: int | str = "self") -> Cgroup:
         if unified_controllers.issuperset(CONTROLLERS):
             return Cgroup(dict.fromkeys(CONTROLLERS, unified), unified=True)
         available |= unified_controllers
-    missing = ", ".join(name for name in CONTROLLERS if name not in available) or "v1 and v2 are mixed"
+    missing = (
+        ", ".join(name for name in CONTROLLERS if name not in available) or "cpuacct, or v1 and v2 are mixed"
+    )
     raise HostCapabilityError(f"There is no usable cgroup (missing controllers: {missing})", hint=_FIX)
 
 

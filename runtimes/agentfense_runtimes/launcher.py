@@ -21,6 +21,10 @@ class LaunchError(Exception):
     """The launcher could not do it, and nothing ran."""
 
 
+class KilledAtLaunchError(LaunchError):
+    """No command can signal it that early, so it met the sandbox's memory limit."""
+
+
 class Mount(NamedTuple):
     descriptor: int
     target: str
@@ -36,6 +40,8 @@ class Program(NamedTuple):
     """Its descriptors 0, 1, 2 and so on."""
     visible: bool = True
     """If not, it stays outside the sandbox's pid namespace, and only its children are inside."""
+    has_terminal: bool = False
+    """Whether descriptor 0 becomes its controlling terminal."""
 
 
 class Launched(NamedTuple):
@@ -59,9 +65,12 @@ class Launcher:
         self._requests.close()
         self._process.wait()
 
-    def furnish(self, sandbox: int, mounts: Sequence[Mount]) -> None:
+    def furnish(self, sandbox: int, mounts: Sequence[Mount], ipc_settings: dict[str, str]) -> None:
         """Attaches detached mounts inside the sandbox whose first process has the pidfd `sandbox`."""
-        arguments = {"mounts": [(mount.target, mount.subfolder) for mount in mounts]}
+        arguments = {
+            "mounts": [(mount.target, mount.subfolder) for mount in mounts],
+            "ipc_settings": ipc_settings,
+        }
         with self._ask(b"furnish", arguments, [sandbox, *(mount.descriptor for mount in mounts)]) as channel:
             kind, value, _ = _receive(channel)
         if kind != "done":
@@ -75,6 +84,7 @@ class Launcher:
             "env": {os.fsencode(name): os.fsencode(value) for name, value in program.env.items()},
             "workdir": os.fsencode(program.workdir),
             "visible": program.visible,
+            "has_terminal": program.has_terminal,
             "uid": uid,
             "cgroup_files": cgroup_files,
             "filter": syscall_filter,
@@ -85,7 +95,7 @@ class Launcher:
             for _ in range(2):  # One from the launcher and one from its child, in either order.
                 kind, value, descriptors = _receive(channel)
                 if kind not in ("forked", "confined"):
-                    raise LaunchError(value if kind == "failed" else "the process was killed as it started")
+                    raise LaunchError(value) if kind == "failed" else KilledAtLaunchError()
                 undo.callback(os.close, descriptors[0])
                 replies[kind] = (value, descriptors[0])
             undo.pop_all()

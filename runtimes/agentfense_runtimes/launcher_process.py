@@ -28,6 +28,7 @@ _NAMESPACES_LEFT_AT_TIMES = {
 }
 _MAX_DESCRIPTORS = 16
 _CANNOT_RUN = 126
+_TIOCSCTTY = 0x540E
 _KILLED_BEFORE_THE_SERVER = b"500"
 
 
@@ -56,6 +57,8 @@ def _enter(request: dict[str, Any], channel: socket.socket, sandbox: int, stream
         kernel.join_namespaces(sandbox, _NAMESPACES)
         # Moved up first, so that placing one cannot overwrite another.
         moved = [fcntl.fcntl(stream, fcntl.F_DUPFD, len(streams)) for stream in streams]
+        if request["has_terminal"]:
+            fcntl.ioctl(streams[0], _TIOCSCTTY, 0)
         listener = kernel.install_filter(request["filter"])
     except OSError as error:
         _reply(channel, "failed", str(error))
@@ -137,8 +140,8 @@ class _Launcher:
                     finally:
                         os.close(part)
             self._return_to_own(kernel.CLONE_NEWNS)
-            # Segments that outlived their processes would hold the sandbox's memory for good.
-            _write("/proc/sys/kernel/shm_rmid_forced", b"1")
+            for name, value in request["ipc_settings"].items():
+                _write(f"/proc/sys/kernel/{name}", value.encode())
         finally:
             self._return_to_own(kernel.CLONE_NEWNS | kernel.CLONE_NEWIPC)
 

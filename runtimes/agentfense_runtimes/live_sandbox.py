@@ -7,27 +7,28 @@ import stat
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from agentfense_policies.policy import Policy
-from agentfense_proto.errors import InvalidConfigurationError
+from agentfense_proto.errors import InvalidConfigurationError, OutOfMemoryError
 from agentfense_runtimes import kernel, layout, syscall_filter
 from agentfense_runtimes.bubblewrap import Bubblewrap
 from agentfense_runtimes.cgroups import Cgroup, Limits
 from agentfense_runtimes.channels import Channels
+from agentfense_runtimes.command import MAX_ARGUMENT_BYTES, Command
 from agentfense_runtimes.confined import Confined
-from agentfense_runtimes.execution import Execution, Interruption, Shell
+from agentfense_runtimes.execution import KILLED, Execution, Interruption, Shell
 from agentfense_runtimes.gate.calls import Watch
 from agentfense_runtimes.gate.judge import Judge
 from agentfense_runtimes.guest import BASH, MAX_SCRIPT_BYTES, Guest, guest_script
 from agentfense_runtimes.launch import Launch
-from agentfense_runtimes.launcher import Launcher, Mount, Program
+from agentfense_runtimes.launcher import KilledAtLaunchError, Launcher, Mount, Program
+from agentfense_runtimes.private_folders import private_folders
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.session_shell import SessionShell
+from agentfense_runtimes.terminal import Terminal
 from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
 
-MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # The kernel's limit on one argument or variable.
 _MAX_IDLE_GUESTS = 8
 _PIDS_FOR_EACH_IDLE_GUEST = 32
 
@@ -41,15 +42,6 @@ class Host:
     cgroup: Cgroup
     uid: int
     use_gate: bool
-
-
-@dataclass(frozen=True)
-class Command:
-    text: str
-    timeout: float
-    stdin: bytes = b""
-    env: Mapping[str, str] = field(default_factory=dict)
-    workdir: str = ""
 
 
 class LiveSandbox:
@@ -87,7 +79,7 @@ class LiveSandbox:
         with self._admitted(), ExitStack() as afterwards:
             workdir = self._checked_workdir(command.workdir)
             shell = self._shell_for(command, workdir, afterwards)
-            return self._execute(shell, command.timeout, afterwards.pop_all().close)
+            return self._execute(shell, command.timeout, command.measure, afterwards.pop_all().close)
 
     def open_session(self, identifier: str, program: str, env: Mapping[str, str]) -> Session:
         with self._admitted():
@@ -132,20 +124,17 @@ class LiveSandbox:
             except Exception as error:
                 if self.has_ended():
                     raise SandboxEndedError from error
+                if isinstance(error, KilledAtLaunchError):
+                    raise OutOfMemoryError(
+                        "memory", str(self._limits.memory_bytes), exit_code=KILLED
+                    ) from error
                 raise
 
     def _furnish(self, folder: Path) -> None:
-        uid = self._host.uid
         mounts = [self._workspace.mount(), Mount(self._channels.mount, layout.CHANNELS)]
         with ExitStack() as descriptors:
-            for name, target, owner, mode in (
-                ("tmp", layout.TMP, 0, 0o1777),
-                ("home", layout.HOME, uid, 0o700),
-            ):
-                (folder / name).mkdir(exist_ok=True)
-                os.chown(folder / name, owner, owner)
-                os.chmod(folder / name, mode)
-                mounts.append(Mount(kernel.clone_mount(str(folder / name)), target))
+            for target, private in private_folders(folder, self._host.uid).items():
+                mounts.append(Mount(kernel.clone_mount(str(private)), target))
                 descriptors.callback(os.close, mounts[-1].descriptor)
             # These pages cannot be reclaimed, so a full /dev/shm must leave room for a command to empty it.
             size = self._limits.memory_bytes // 2
@@ -156,8 +145,8 @@ class LiveSandbox:
             }
             mounts.append(Mount(kernel.new_mount("tmpfs", options), layout.SHARED_MEMORY))
             descriptors.callback(os.close, mounts[-1].descriptor)
-            self._host.launcher.furnish(self._enclosure.pidfd, mounts)
-        for name in _top_level_write_folders(self._workspace.policy):
+            self._host.launcher.furnish(self._enclosure.pidfd, mounts, _ipc_settings(self._limits))
+        for name in layout.linked_folders(self._workspace.policy.write_folders):
             with suppress(FileExistsError):
                 os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
 
@@ -173,14 +162,17 @@ class LiveSandbox:
             return f'eval -- "$(<{path})"' if shell == BASH else f". {path}"
 
         text = at_most(MAX_ARGUMENT_BYTES, command.text)
-        if shell == BASH and not command.stdin and self._has_room_for_guest():
+        is_plain = command.stdin is None and not command.takes_signals and not command.terminal_size
+        if is_plain and shell == BASH and self._has_room_for_guest():
             script = at_most(MAX_SCRIPT_BYTES, guest_script(text, command.env, workdir))
             guest = self._guest()
             guest.script = script.encode()
             return guest
         env = {**self._host.runtime.environment, **command.env}
         program = Program([shell, "-c", "--", text, os.path.basename(shell)], env, workdir, [])
-        return Launch(self._spawn, self._host.uid, program, command.stdin)
+        size = command.terminal_size
+        terminal = Terminal(self._enclosure.root, self._host.uid, *size) if size else None
+        return Launch(self._spawn, self._host.uid, program, command.stdin, terminal)
 
     def _has_room_for_guest(self) -> bool:
         """A launch needs no fork inside the sandbox, so it works even when background jobs hold every pid."""
@@ -228,14 +220,21 @@ class LiveSandbox:
         process.thread.start()
         return process
 
-    def _execute(self, shell: Shell, timeout: float, afterwards: Callable[[], None]) -> Execution:
+    def _execute(
+        self, shell: Shell, timeout: float, measure: bool, afterwards: Callable[[], None]
+    ) -> Execution:
         def on_end(execution: Execution) -> None:
             afterwards()
             self._executions.discard(execution)
 
         try:
             execution = Execution(
-                shell, timeout, sandbox_cgroup=self._cgroup, sandbox_has_ended=self.has_ended, on_end=on_end
+                shell,
+                timeout,
+                measure=measure,
+                sandbox_cgroup=self._cgroup,
+                sandbox_has_ended=self.has_ended,
+                on_end=on_end,
             )
         except BaseException:
             shell.kill_leftovers()
@@ -279,5 +278,8 @@ class LiveSandbox:
             os.close(descriptor)
 
 
-def _top_level_write_folders(policy: Policy) -> set[str]:
-    return {folder.partition("/")[0] for folder in policy.write_folders}
+def _ipc_settings(limits: Limits) -> dict[str, str]:
+    """System V objects outlive their processes, so they must not be able to fill the sandbox's memory."""
+    queues = min(limits.memory_bytes // (16 << 20), 1024)  # One can take 1 MiB.
+    semaphores = min(limits.memory_bytes // 4096, 1 << 20)
+    return {"shm_rmid_forced": "1", "msgmni": str(queues), "sem": f"32000 {semaphores} 500 256"}

@@ -3,10 +3,11 @@
 import fcntl
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from enum import IntEnum
 
 _MODE = 0o600
+_DEFAULT_PIPE, _LARGEST_PIPE = 1 << 16, 1 << 20
 
 
 class Stream(IntEnum):
@@ -14,6 +15,9 @@ class Stream(IntEnum):
 
     STDOUT = 1
     STDERR = 2
+
+
+Chunk = tuple[Stream, bytes]
 
 
 class OutputPipes:
@@ -33,6 +37,23 @@ class OutputPipes:
                 os.set_blocking(reader, False)
                 os.fchown(writer, uid, uid)  # `> /dev/stderr` opens the pipe anew, as its owner.
             undo.pop_all()
+
+    def read(self, readers: list[int]) -> list[Chunk]:
+        chunks = []
+        for reader in readers:
+            with suppress(BlockingIOError):
+                data = os.read(reader, _LARGEST_PIPE)
+                chunks.append((self.readers[reader], data))
+                if (
+                    len(data) == _DEFAULT_PIPE
+                ):  # It was full. Larger messages carry a flood several times as fast.
+                    with suppress(OSError):
+                        fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _LARGEST_PIPE)
+        return chunks
+
+    def read_rest(self) -> list[Chunk]:
+        """One read empties a pipe, so a background writer cannot keep this going."""
+        return self.read(list(self.readers))
 
     def reset(self) -> None:
         """Undoes what a command may leave on them: node, for one, makes its output non-blocking."""

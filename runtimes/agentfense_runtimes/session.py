@@ -8,7 +8,7 @@ from agentfense_proto.errors import SessionBusyError, SessionClosedError
 from agentfense_runtimes.execution import Execution, Interruption
 from agentfense_runtimes.session_shell import SessionShell
 
-StartExecution = Callable[[SessionShell, float, Callable[[], None]], Execution]
+StartExecution = Callable[[SessionShell, float, bool, Callable[[], None]], Execution]
 
 
 class Session:
@@ -27,14 +27,14 @@ class Session:
                 self._shell.close()
             return self._closed_at
 
-    def run(self, command: str, timeout: float) -> Execution:
+    def run(self, command: str, timeout: float, *, measure: bool) -> Execution:
         with self._turn:
             if not self._turn.wait_for(lambda: self._running is None, timeout):
                 raise SessionBusyError(session_id=self.id)
             if self.closed_at() is not None:
                 raise SessionClosedError(session_id=self.id)
             self._shell.load(command)
-            self._running = self._start(self._shell, timeout, self._end_turn)
+            self._running = self._start(self._shell, timeout, measure, self._end_turn)
             return self._running
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes, Stream
 from agentfense_runtimes.polling import poller
+from agentfense_runtimes.usage import has_stale_peak
 
 _BASH_OPTIONS = ["--norc", "--noprofile", "--noediting", "+H", "+o", "history"]
 _START_PATIENCE_SECONDS = 10
@@ -25,6 +26,11 @@ _ABORT_PATIENCE_SECONDS = 3
 # runs as soon as the child is gone, and a SIGINT from there unwinds to the top level.
 _ABORT_SIGNAL = signal.SIGRTMAX
 _PRELUDE = f"trap 'trap - INT; kill -INT $$' {int(_ABORT_SIGNAL)}\n"
+# Under `set -e`, a last `test -f x && y` ends no shell, but the status of the `.` around it would.
+_BASH_PRELUDE = (
+    "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>/dev/null' RETURN\n"
+)
+_RESTORE_ERREXIT = '[ -z "${__errexit-}" ] || { __errexit=; set -e; }'
 
 
 class SessionShell:
@@ -47,7 +53,8 @@ class SessionShell:
         self._uid, self._channels, self._new_cgroup = uid, channels, new_cgroup
         self._script = channels.new_path()
         self._token, self._received = "", b""
-        options = _BASH_OPTIONS if os.path.basename(shell) == "bash" else []
+        self._is_bash = os.path.basename(shell) == "bash"
+        options = _BASH_OPTIONS if self._is_bash else []
         with ExitStack() as undo:
             self.pipes = self._new_pipes()
             undo.callback(self.pipes.close)
@@ -61,7 +68,7 @@ class SessionShell:
 
     def answers(self) -> bool:
         """False if the program is no POSIX shell."""
-        self._send(_PRELUDE)
+        self._send(_PRELUDE + _BASH_PRELUDE * self._is_bash)
         return self._await_report(_START_PATIENCE_SECONDS)
 
     def has_exited(self) -> bool:
@@ -71,7 +78,8 @@ class SessionShell:
         self._channels.write(self._script, command.encode())
         self.process.gate.take_denials()  # Those of background jobs, between commands.
         groups = self.process.cgroups
-        if groups[-1].task_count() > 1:  # Earlier jobs stay behind, out of reach of this command's timeout.
+        # Earlier jobs stay behind, out of reach of this command's timeout.
+        if groups[-1].task_count() > 1 or has_stale_peak(groups[-1]):
             for emptied in [group for group in groups if group.task_count() == 0]:
                 emptied.remove()
                 groups.remove(emptied)
@@ -140,7 +148,7 @@ class SessionShell:
     def _send(self, lines: str) -> None:
         """Follows the lines with a report of `$?`, which leaves `$?` as it was, also under `set -e`."""
         self._token = secrets.token_hex(8)
-        report = f'__report() {{ \\command echo {self._token} "$1"; return "$1"; }}'
+        report = f'__report() {{ {_RESTORE_ERREXIT}; \\command echo {self._token} "$1"; return "$1"; }}'
         with suppress(
             BlockingIOError, ConnectionError
         ):  # It has exited or hangs, and the caller will see which.

@@ -1,8 +1,6 @@
 """The owner's channel to a codebase's files. Path rules do not apply, and no symlink is followed."""
 
-import builtins
 import io
-import itertools
 import os
 import posixpath
 import time
@@ -11,11 +9,8 @@ from collections.abc import Iterator
 from agentfense_proto.errors import (
     FileNotFoundError,
     InvalidPathError,
-    ResourceLimitExceededError,
-    UploadError,
 )
 from agentfense_runtimes.workspace.records import (
-    FILE,
     FOLDER,
     MAX_PATH_BYTES,
     SYMLINK,
@@ -24,55 +19,42 @@ from agentfense_runtimes.workspace.records import (
 )
 from agentfense_runtimes.workspace.tree import Layer, ancestors_of
 from agentfense_server.codebase import Codebase
+from agentfense_server.incoming_file import as_upload, receive
 
 _MAX_NAME_BYTES = 255
-_EXECUTABLE_STARTS = (b"#!", b"\x7fELF")
 
 
 def upload(
     codebase: Codebase, written_path: str, chunks: Iterator[bytes], size: int, mode: int | None
 ) -> tuple[str, Entry]:
     """The codebase changes only once every byte has arrived."""
-    path = normalised(codebase, written_path)
-    if not path:
-        raise _invalid(codebase, written_path, "it names the codebase's root", "Name a file.")
-    if size > codebase.blobs.max_bytes:
-        raise ResourceLimitExceededError(
-            f"{path!r} has {size} bytes, and a file may have {codebase.blobs.max_bytes}",
-            hint="Leave it out, or ask the operator to raise storage.max_file_size.",
-            resource_type="file_size",
-            limit=str(codebase.blobs.max_bytes),
-        )
-    chunks = _exactly(size, chunks, codebase, path)
-    start = b""
-    while len(start) < 4 and (chunk := next(chunks, None)) is not None:
-        start += chunk
-    if mode is None:
-        mode = 0o755 if start.startswith(_EXECUTABLE_STARTS) else 0o644
-    now = time.time_ns()
-    try:
-        blob = codebase.blobs.add(itertools.chain([start], chunks), mode, now)
-    except builtins.FileNotFoundError:
-        codebase.check_exists()
-        raise
-    entry = Entry(FILE, mode & 0o777, now, blob.size, blob.digest, blob.name)
-    try:
-        with codebase.sharing.published(path):
-            _put(codebase, path, entry)
-    except BaseException:
-        codebase.blobs.remove(blob.name)
-        raise
+    with as_upload(codebase, written_path):
+        path = normalised(codebase, written_path)
+        if not path:
+            raise invalid_path(codebase, written_path, "it names the codebase's root", "Name a file.")
+        entry = receive(codebase, path, chunks, size, mode, time.time_ns())
+        try:
+            with codebase.sharing.published(path):
+                _put(codebase, path, entry)
+        except BaseException:
+            codebase.blobs.remove(entry.blob)
+            raise
     return path, entry
 
 
 def open_file(codebase: Codebase, written_path: str) -> io.FileIO:
     path = normalised(codebase, written_path)
-    with codebase.sharing.published(path):
+    with codebase.sharing.published(path, beneath=False):
+        return open_published(codebase, path)
+
+
+def open_published(codebase: Codebase, path: str) -> io.FileIO:
+    with codebase.sharing.lock:
         entry = _existing(codebase, path) if path else None
         if entry is None or entry.kind == FOLDER:
-            raise _invalid(codebase, written_path, "it is a folder", "Use list_files() to see what it holds.")
+            raise invalid_path(codebase, path, "it is a folder", "Use list_files() to see what it holds.")
         if entry.kind == SYMLINK:
-            raise _symlink_refused(codebase, written_path, path, entry)
+            raise _symlink_refused(codebase, path, path, entry)
         return io.FileIO(codebase.blobs.path(entry.blob))
 
 
@@ -82,7 +64,7 @@ def open_kept_version(codebase: Codebase, identifier: int) -> io.FileIO:
             if version.id == identifier and version.blob:
                 return io.FileIO(codebase.blobs.path(version.blob))
     raise FileNotFoundError(
-        f"Codebase {codebase.id!r} has no content for a kept version {identifier}",
+        message=f"Codebase {codebase.id!r} has no content for a kept version {identifier}",
         hint="ListKeptVersions shows those that it has.",
         codebase_id=codebase.id,
     )
@@ -101,25 +83,25 @@ def list_entries(codebase: Codebase, written_path: str, *, recursive: bool) -> l
 def normalised(codebase: Codebase, written: str) -> str:
     """A leading slash stands for the codebase's root, which itself is the empty path."""
     if "\0" in written:
-        raise _invalid(codebase, written, "it holds a NUL", "No Linux name can: rename the file.")
+        raise invalid_path(codebase, written, "it holds a NUL", "No Linux name can: rename the file.")
     path = posixpath.normpath(written.lstrip("/"))
     if path.partition("/")[0] == "..":
-        raise _invalid(codebase, written, "it leaves the codebase", "Write it from the codebase's root.")
+        raise invalid_path(codebase, written, "it leaves the codebase", "Write it from the codebase's root.")
     encoded = os.fsencode(path)
     if len(encoded) > MAX_PATH_BYTES or max(map(len, encoded.split(b"/"))) > _MAX_NAME_BYTES:
         limits = f"A name may have {_MAX_NAME_BYTES} bytes, and a path {MAX_PATH_BYTES}."
-        raise _invalid(codebase, written, "it is too long", limits)
+        raise invalid_path(codebase, written, "it is too long", limits)
     return "" if path == "." else path
 
 
 def _put(codebase: Codebase, path: str, entry: Entry) -> None:
     edit = Layer(codebase.entries)
     if obstacle := add_missing_folders(edit, path, entry.mtime_ns):
-        raise _invalid(
+        raise invalid_path(
             codebase, path, f"{obstacle!r} is not a folder", "Remove that first, or use another path."
         )
     if (current := edit.get(path)) and current.kind == FOLDER:
-        raise _invalid(codebase, path, "it is a folder", "Name a file in it.")
+        raise invalid_path(codebase, path, "it is a folder", "Name a file in it.")
     edit.set(path, entry)
     codebase.commit(edit.changes.by_path)
 
@@ -134,29 +116,13 @@ def _existing(codebase: Codebase, path: str) -> Entry:
     raise FileNotFoundError(file_path=path, codebase_id=codebase.id)
 
 
-def _exactly(size: int, chunks: Iterator[bytes], codebase: Codebase, path: str) -> Iterator[bytes]:
-    received = 0
-    for chunk in chunks:
-        received += len(chunk)
-        if received > size:
-            break
-        yield chunk
-    if received != size:
-        raise UploadError(
-            details=f"It announced {size} bytes, but {'more' if received > size else received} arrived.",
-            hint="Send it again, with total_size set to the file's size.",
-            file_path=path,
-            codebase_id=codebase.id,
-        )
-
-
 def _symlink_refused(codebase: Codebase, written: str, link: str, entry: Entry) -> InvalidPathError:
     # Following it would let a command pick which file the owner reads, a hidden one included.
     cause = f"{link!r} is a symlink to {os.fsdecode(entry.content)!r}, and the server follows none"
-    return _invalid(codebase, written, cause, "Use the target's own path, or run 'cat' in the sandbox.")
+    return invalid_path(codebase, written, cause, "Use the target's own path, or run 'cat' in the sandbox.")
 
 
-def _invalid(codebase: Codebase, written: str, cause: str, fix: str) -> InvalidPathError:
+def invalid_path(codebase: Codebase, written: str, cause: str, fix: str) -> InvalidPathError:
     return InvalidPathError(
         f"Cannot use the path {written[:300]!r}: {cause}",
         hint=fix,

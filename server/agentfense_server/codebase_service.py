@@ -1,23 +1,25 @@
 """Translates the calls of CodebaseService."""
 
+import itertools
 import os
 from collections.abc import Iterator
+from functools import partial
 
 from grpc import ServicerContext
 
 from agentfense_proto import codebase_pb2 as pb
 from agentfense_proto.common_pb2 import Empty
 from agentfense_proto.errors import UploadError
-from agentfense_runtimes.workspace.records import FOLDER, SYMLINK, Entry
-from agentfense_runtimes.workspace.tree import name_of
 from agentfense_server import codebase_files
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
+from agentfense_server.file_messages import file_chunks, listing_message, tree_chunks
+from agentfense_server.identifiers import identifier
 from agentfense_server.paging import page
 from agentfense_server.sandboxes import Sandboxes
 from agentfense_server.transport import wire_text
+from agentfense_server.tree_upload import upload_tree
 
-_DOWNLOAD_CHUNK_BYTES = 512 * 1024
 _UPLOAD_ORDER = "Send one metadata chunk, then the file's data."
 
 
@@ -28,10 +30,13 @@ class CodebaseService:
         self._codebases, self._sandboxes = codebases, sandboxes
 
     def CreateCodebase(self, request: pb.CreateCodebaseRequest, _: ServicerContext) -> pb.Codebase:
-        return _codebase_message(self._codebases.create(request.name, request.owner_id))
+        codebase_id = identifier("cb", request.idempotency_key)
+        return _codebase_message(self._codebases.create(codebase_id, request.name, request.owner_id))
 
     def GetCodebase(self, request: pb.GetCodebaseRequest, _: ServicerContext) -> pb.Codebase:
-        return _codebase_message(self._codebases.get(request.codebase_id))
+        codebase = self._codebases.get(request.codebase_id)
+        with codebase.sharing.published():
+            return _codebase_message(codebase)
 
     def ListCodebases(self, request: pb.ListCodebasesRequest, _: ServicerContext) -> pb.ListCodebasesResponse:
         owned = (each for each in self._codebases.all() if request.owner_id in ("", each.row.owner_id))
@@ -45,7 +50,7 @@ class CodebaseService:
     def UploadFiles(self, chunks: Iterator[pb.UploadChunk], _: ServicerContext) -> pb.UploadResult:
         first = next(chunks, None)
         if first is None or not first.HasField("metadata"):
-            raise UploadError("The upload did not start with its metadata", hint=_UPLOAD_ORDER)
+            raise UploadError(message="The upload did not start with its metadata", hint=_UPLOAD_ORDER)
         metadata = first.metadata
         codebase = self._codebases.get(metadata.codebase_id)
         mode = metadata.mode if metadata.HasField("mode") else None
@@ -61,14 +66,25 @@ class CodebaseService:
             file = codebase_files.open_kept_version(codebase, request.kept_version_id)
         else:
             file = codebase_files.open_file(codebase, request.file_path)
-        with file:
-            while data := file.read(_DOWNLOAD_CHUNK_BYTES):
-                yield pb.FileChunk(data=data)
+        return file_chunks(file)
 
     def ListFiles(self, request: pb.ListFilesRequest, _: ServicerContext) -> pb.ListFilesResponse:
         codebase = self._codebases.get(request.codebase_id)
-        entries = codebase_files.list_entries(codebase, request.path, recursive=request.recursive)
-        return pb.ListFilesResponse(files=(_file_message(path, entry) for path, entry in entries))
+        return listing_message(
+            codebase_files.list_entries(codebase, request.path, recursive=request.recursive)
+        )
+
+    def UploadTree(self, chunks: Iterator[pb.TreeChunk], _: ServicerContext) -> pb.Codebase:
+        first = next(chunks, pb.TreeChunk())
+        codebase = self._codebases.get(first.codebase_id)
+        upload_tree(codebase, itertools.chain([first], chunks))
+        return _codebase_message(codebase)
+
+    def DownloadTree(self, request: pb.DownloadTreeRequest, _: ServicerContext) -> Iterator[pb.TreeChunk]:
+        codebase = self._codebases.get(request.codebase_id)
+        top = codebase_files.normalised(codebase, request.path)
+        open_file = None if request.without_data else partial(codebase_files.open_published, codebase)
+        return tree_chunks(top, codebase_files.list_entries(codebase, top, recursive=True), open_file)
 
     def ListKeptVersions(
         self, request: pb.ListKeptVersionsRequest, _: ServicerContext
@@ -99,22 +115,10 @@ def _data_of(chunk: pb.UploadChunk, metadata: pb.UploadChunk.Metadata) -> bytes:
 
 
 def _codebase_message(codebase: Codebase) -> pb.Codebase:
-    with codebase.sharing.published():
-        row = codebase.row
+    row = codebase.row
     message = pb.Codebase(
         id=row.id, name=row.name, owner_id=row.owner_id, size=row.size, file_count=row.file_count
     )
     message.created_at.FromNanoseconds(row.created_ns)
     message.updated_at.FromNanoseconds(row.updated_ns)
-    return message
-
-
-def _file_message(path: str, entry: Entry) -> pb.FileInfo:
-    path = wire_text(path)
-    message = pb.FileInfo(
-        path=path, name=name_of(path), is_dir=entry.kind == FOLDER, size=entry.size, mode=entry.mode
-    )
-    message.modified_at.FromNanoseconds(entry.mtime_ns)
-    if entry.kind == SYMLINK:
-        message.symlink_target = wire_text(os.fsdecode(entry.content))
     return message

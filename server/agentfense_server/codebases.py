@@ -1,6 +1,6 @@
 """All codebases of a data folder."""
 
-import secrets
+import threading
 import time
 from pathlib import Path
 
@@ -16,16 +16,20 @@ class Codebases:
         self._database, self._folder, self._trash = database, folder, trash
         self._max_file_bytes = max_file_bytes
         self._by_id: dict[str, Codebase] = {}
+        self._creating = threading.Lock()
         folder.mkdir(exist_ok=True)
         for row in database.rows("SELECT * FROM codebases"):
             self._add(CodebaseRow(*row)).remove_unused_blobs()
 
-    def create(self, name: str, owner_id: str) -> Codebase:
-        now = time.time_ns()
-        values = (f"cb_{secrets.token_hex(12)}", name, owner_id, now, now, 0, 0)
-        (self._folder / values[0]).mkdir()
-        number = self._database.write("INSERT INTO codebases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *values)
-        return self._add(CodebaseRow(number, *values))
+    def create(self, identifier: str, name: str, owner_id: str) -> Codebase:
+        with self._creating:
+            if identifier in self._by_id:
+                return self.get(identifier)
+            now = time.time_ns()
+            values = (identifier, name, owner_id, now, now, 0, 0)
+            (self._folder / identifier).mkdir(exist_ok=True)
+            number = self._database.write("INSERT INTO codebases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *values)
+            return self._add(CodebaseRow(number, *values))
 
     def get(self, identifier: str) -> Codebase:
         if codebase := self._by_id.get(identifier):

@@ -55,9 +55,10 @@ def error_for(
         for denial in reversed(outcome.denials):
             if is_named(denial, stderr_end):
                 return PermissionDeniedError(
+                    message=f"Permission denied: cannot {denial.operation} {denial.path}: {denial.reason}",
                     operation=denial.operation,
                     path=denial.path,
-                    reason=denial.reason,
+                    rule=denial.rule,
                     hint=_hint(denial),
                     **after,
                 )
@@ -83,11 +84,20 @@ def is_named(denial: Denial, stderr: str) -> bool:
 
 
 def _hint(denial: Denial) -> str:
-    if denial.reason == OUTSIDE_REASON:
-        return f"Write to {layout.TMP}, to $HOME, or to a path in {layout.WORKSPACE} that the rules allow."
-    rule = {
-        "pattern": denial.path.removeprefix(layout.WORKSPACE),
-        "permission": "read" if denial.operation == "read" else "write",
-        "type": "file",
-    }
-    return f"Use another path, or create the sandbox with extend_preset(preset, overrides=[{rule}])."
+    rule = {"pattern": denial.path.removeprefix(layout.WORKSPACE), "permission": "write", "type": "file"}
+    advice = "Use another path"
+    if denial.operation == "read":
+        rule["permission"] = "read"
+    elif denial.reason == OUTSIDE_REASON:
+        advice = f"Write to {layout.TMP}, to $HOME, or to a path in {layout.WORKSPACE} that the rules allow"
+        folder, beneath, _ = denial.path[1:].partition("/")
+        if not beneath or folder in layout.SYSTEM_FOLDERS:
+            return f"{advice}."
+        rule = {
+            "pattern": f"/{folder}/**",
+            "permission": "write",
+        }  # That links the folder into the workspace.
+    return (
+        f"{advice}, or create the sandbox with extend_preset(preset, overrides=[{rule}]). "
+        "A rule in additions= loses to the preset's priorities."
+    )

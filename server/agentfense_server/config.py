@@ -1,39 +1,23 @@
 """The server's settings: defaults, then the configuration file, then flags."""
 
 import ipaddress
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agentfense_policies.documents import AnyCase, Section, read_document, validate
+from agentfense_policies.units import parse_bytes, parse_seconds
 
 MIN_MEMORY_BYTES = 6 << 20
 MIN_CPU_QUOTA = 1000
 CPU_SHARES_RANGE = (2, 262_144)
 MAX_PIDS = 4 << 20
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?")
 
-
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", text := value.strip().lower()):
-        return value
-    if not text or _DURATION_PART.sub("", text):
-        raise ValueError(f"{value!r} is not a duration such as 30s, 5m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
-
-
-def _bytes(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not (size := _SIZE.fullmatch(value.strip().lower())):
-        raise ValueError(f"{value!r} is not a size such as 512m or 2g")
-    return int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
+def _if_text(parse: Callable[[str], float]) -> BeforeValidator:
+    return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
 
 
 def _loopback_address(address: str) -> str:
@@ -51,8 +35,8 @@ def _loopback_address(address: str) -> str:
     return address
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e9)]
-Bytes = Annotated[int, BeforeValidator(_bytes)]
+Seconds = Annotated[float, _if_text(parse_seconds), Field(ge=0, le=1e9)]
+Bytes = Annotated[int, _if_text(parse_bytes)]
 Address = Annotated[str, AfterValidator(_loopback_address)]
 OnDenial = Literal["error", "result"]
 

@@ -1,6 +1,7 @@
 """Puts the server's parts together, and takes them apart in the opposite order."""
 
 import fcntl
+import gc
 import hashlib
 import logging
 import os
@@ -26,6 +27,7 @@ from agentfense_server.codebases import Codebases
 from agentfense_server.config import Config
 from agentfense_server.database import Database
 from agentfense_server.host_trial import check_by_trial
+from agentfense_server.sandbox_file_service import SandboxFileService
 from agentfense_server.sandbox_service import SandboxService
 from agentfense_server.sandboxes import Sandboxes
 from agentfense_server.stored_workspace import Storage
@@ -60,8 +62,15 @@ def serve(config: Config) -> None:
         storage = Storage(database, ViewCache(data / "views", trash), trash, data / "sandboxes", uid)
         sandboxes = Sandboxes(host, storage, codebases)
         parts.callback(sandboxes.stop_all)  # Again, for a start that was under way at the first.
-        services = (CodebaseService(codebases, sandboxes), SandboxService(sandboxes, config, presets))
+        services = (
+            CodebaseService(codebases, sandboxes),
+            SandboxService(sandboxes, config, presets),
+            SandboxFileService(sandboxes),
+        )
         address = parts.enter_context(serving(config.server.grpc_addr, services, sandboxes.stop_all))
+        # A codebase is a great many small tuples with no cycles, which the collector would keep visiting.
+        gc.freeze()
+        gc.set_threshold(50_000)
         log.info("serving gRPC on %s, with data in %s", address, data)
         while not select.select([stop_requested], [], [], config.sandbox.cleanup_interval)[0]:
             sandboxes.sweep()

@@ -7,8 +7,9 @@ from agentfense_policies.policy import policy_for
 from agentfense_policies.rules import Level, Rule
 from agentfense_proto.errors import HostCapabilityError
 from agentfense_runtimes.cgroups import Limits
+from agentfense_runtimes.command import Command
 from agentfense_runtimes.launcher import LaunchError
-from agentfense_runtimes.live_sandbox import Command, Host, LiveSandbox
+from agentfense_runtimes.live_sandbox import Host, LiveSandbox
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.view import build_view

@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from agentfense_proto.errors import SandboxError
+from agentfense_proto.errors import HostCapabilityError, SandboxError
 from agentfense_server.config import load_config
 from agentfense_server.host_checks import check_host
 
@@ -35,8 +35,12 @@ def _leave_shared_systemd_unit() -> None:
     systemd_run = shutil.which("systemd-run")
     if os.environ.get(_SCOPE_MARK) or not systemd_run or not os.path.isdir("/run/systemd/system"):
         return
-    own = own_cgroup()
-    if own.unified and own.members() - {os.getpid()}:
+    try:
+        own = own_cgroup()
+        needs_scope = own.unified and own.members() != {os.getpid()}
+    except HostCapabilityError:  # systemd enables the cpu controller only for units that ask for it.
+        needs_scope = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+    if needs_scope:
         options = [
             "--scope",
             "--quiet",

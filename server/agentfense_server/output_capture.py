@@ -25,15 +25,15 @@ class Capture:
             self._tail_size -= len(self._tail.popleft())
 
     def end(self, size: int) -> str:
-        return self._kept()[-size:].decode(errors="replace")
+        return self.kept()[-size:].decode(errors="replace")
 
     def text_size(self) -> int:
-        kept = self._kept()
+        kept = self.kept()
         return self.total + (0 if kept.isascii() else len(kept.decode(errors="replace").encode()) - len(kept))
 
     def text(self, budget: int) -> str:
         """Valid UTF-8 of at most `budget` bytes, with a mark where the middle was left out."""
-        kept = self._kept()
+        kept = self.kept()
         if len(kept) == self.total <= budget:
             text = kept.decode(errors="replace")
             if text.isascii() or len(text.encode()) <= budget:
@@ -48,7 +48,7 @@ class Capture:
         left_out = self.total - head - tail
         return f"{start}\n[... {left_out} bytes truncated: stream the command to get all ...]\n{end}"
 
-    def _kept(self) -> bytes:
+    def kept(self) -> bytes:
         return b"".join([self._head, *self._tail])
 
 

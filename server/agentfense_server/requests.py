@@ -1,6 +1,6 @@
 """Checks what callers ask for, and fills in the operator's defaults."""
 
-import secrets
+import signal
 import time
 from collections.abc import Iterable, Mapping
 from typing import get_args
@@ -12,14 +12,16 @@ from agentfense_policies.policy_files import Presets
 from agentfense_policies.rules import Level, PatternType, Rule
 from agentfense_proto import common_pb2, sandbox_pb2
 from agentfense_proto.errors import HostCapabilityError, InvalidConfigurationError
-from agentfense_runtimes.live_sandbox import MAX_ARGUMENT_BYTES, Command
+from agentfense_runtimes.command import MAX_ARGUMENT_BYTES, Command
 from agentfense_server import config
 from agentfense_server.config import Config
+from agentfense_server.identifiers import identifier
 
 PRESET_LABEL = "agentfense.preset"
 ON_DENIAL_LABEL = "agentfense.on-denial"
 _LABELS = (PRESET_LABEL, ON_DENIAL_LABEL)
 _MAX_ENV_BYTES = 1 << 20
+_DEFAULT_OUTPUT_BYTES, _MAX_OUTPUT_BYTES = 32 << 20, 256 << 20
 _MAX_EXPIRY_SECONDS = 100 * 365 * 86_400
 
 
@@ -29,7 +31,7 @@ def new_sandbox(
     _check_runtime(request)
     _check_labels(request.labels)
     record = sandbox_pb2.Sandbox(
-        id=f"sb_{secrets.token_hex(12)}",
+        id=identifier("sb", request.idempotency_key),
         codebase_id=request.codebase_id,
         permissions=request.permissions,
         status=common_pb2.SANDBOX_STATUS_PENDING,
@@ -40,10 +42,10 @@ def new_sandbox(
     if PRESET_LABEL in request.labels:
         preset = presets.rules(request.labels[PRESET_LABEL])
         if not request.permissions:
-            record.permissions.extend(map(_rule_message, preset))
+            record.permissions.extend(map(rule_message, preset))
     now = time.time_ns()
     record.created_at.FromNanoseconds(now)
-    lifetime = _seconds("expires_in", request.expires_in, _MAX_EXPIRY_SECONDS)
+    lifetime = seconds("expires_in", request.expires_in, _MAX_EXPIRY_SECONDS)
     if lifetime := lifetime or settings.sandbox.default_expiration:
         record.expires_at.FromNanoseconds(now + int(lifetime * 1e9))
     return record
@@ -53,19 +55,42 @@ def policy_of(rules: Iterable[common_pb2.PermissionRule]) -> Policy:
     return policy_for(tuple(map(_rule, rules)))
 
 
-def command(request: sandbox_pb2.ExecRequest, settings: Config) -> Command:
+def command(request: sandbox_pb2.ExecRequest, settings: Config, *, is_named: bool = False) -> Command:
+    """A named command takes signals, and has no default timeout short of the server's longest."""
+    stdin = request.stdin_bytes or request.stdin.encode()
     return Command(
         text_without_nul("command", request.command),
-        timeout(request.timeout, settings),
-        request.stdin.encode(),
+        timeout(request.timeout, settings, settings.runtime.max_timeout if is_named else None),
+        [stdin] if stdin else None,
         environment(request.env),
         text_without_nul("workdir", request.workdir),
+        measure=is_named or request.HasField("exact"),
+        takes_signals=is_named,
     )
 
 
-def timeout(duration: Duration, settings: Config) -> float:
+def timeout(duration: Duration, settings: Config, default: float | None = None) -> float:
     longest = settings.runtime.max_timeout
-    return _seconds("timeout", duration, longest) or min(settings.runtime.default_timeout, longest)
+    return seconds("timeout", duration, longest) or min(default or settings.runtime.default_timeout, longest)
+
+
+def output_limit(exact: sandbox_pb2.ExactResult) -> int:
+    if not 0 <= exact.max_output_bytes <= _MAX_OUTPUT_BYTES:
+        raise InvalidConfigurationError(
+            f"max_output_bytes may be at most {_MAX_OUTPUT_BYTES}", hint="Stream the command instead."
+        )
+    return exact.max_output_bytes or _DEFAULT_OUTPUT_BYTES
+
+
+def signal_number(name: str) -> int:
+    try:
+        return signal.Signals[f"SIG{name.upper().removeprefix('SIG')}"]
+    except KeyError:
+        raise InvalidConfigurationError(
+            f"There is no signal {name!r}",
+            hint="Use its Linux name.",
+            examples=["SIGTERM", "SIGINT", "SIGKILL"],
+        ) from None
 
 
 def environment(env: Mapping[str, str]) -> dict[str, str]:
@@ -92,13 +117,13 @@ def text_without_nul(field: str, text: str) -> str:
     return text
 
 
-def _seconds(field: str, duration: Duration, longest: float) -> float:
-    seconds = duration.seconds + duration.nanos / 1e9
-    if not 0 <= seconds <= longest:
+def seconds(field: str, duration: Duration, longest: float) -> float:
+    value = duration.seconds + duration.nanos / 1e9
+    if not 0 <= value <= longest:
         raise InvalidConfigurationError(
-            f"The {field} of {seconds:g} s is out of range", hint=f"This server allows up to {longest:g} s."
+            f"The {field} of {value:g} s is out of range", hint=f"This server allows up to {longest:g} s."
         )
-    return seconds
+    return value
 
 
 def _rule(message: common_pb2.PermissionRule) -> Rule:
@@ -113,7 +138,7 @@ def _rule(message: common_pb2.PermissionRule) -> Rule:
         ) from None
 
 
-def _rule_message(rule: Rule) -> common_pb2.PermissionRule:
+def rule_message(rule: Rule) -> common_pb2.PermissionRule:
     return common_pb2.PermissionRule(
         pattern=rule.pattern,
         permission=f"PERMISSION_{rule.level.name}",

@@ -1,7 +1,6 @@
 """One sandbox through its life: pending, running, stopped, and gone."""
 
 import logging
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,9 +13,12 @@ from agentfense_proto.errors import SandboxError, SandboxNotFoundError, SandboxN
 from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.execution import Execution
 from agentfense_runtimes.live_sandbox import Host, LiveSandbox
+from agentfense_runtimes.private_folders import private_folders
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
 from agentfense_server.codebase import Codebase
+from agentfense_server.named_commands import NamedCommands
+from agentfense_server.sandbox_files import SandboxFiles
 from agentfense_server.stored_workspace import Storage, StoredWorkspace
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,10 @@ class Sandbox:
         self.labels: Mapping[str, str] = dict(record.labels)
         self.limits = Limits(*(getattr(record.resources, name) for name in Limits._fields))
         self.workspace = StoredWorkspace(storage, record.id, codebase, policy, view)
-        self._host, self._storage = host, storage
+        self.commands = NamedCommands()
+        self.opening_session = threading.Lock()
+        self._host, self._storage, self._policy = host, storage, policy
+        self._files: SandboxFiles | None = None
         self._record = record
         """Replaced and never changed, so it can be read without the lock."""
         self._expires_ns = record.expires_at.ToNanoseconds() if record.HasField("expires_at") else None
@@ -90,14 +95,14 @@ class Sandbox:
     def stop(self) -> sandbox_pb2.Sandbox:
         with self._lock:
             if not self._is_destroyed:
-                self._halt(STOPPED if self._record.status == RUNNING else self._record.status)
+                self._halt(self._status_at_rest())
             return self._record
 
-    def destroy(self) -> None:
+    def destroy(self, *, discard_changes: bool = False) -> None:
         with self._lock:
             if self._is_destroyed:
                 return
-            self.stop()
+            self._halt(self._status_at_rest(), discard_changes=discard_changes)
             self._storage.database.write("DELETE FROM sandboxes WHERE id = ?", self.id)
             self._is_destroyed = True
             self._storage.trash.discard(self._folder)
@@ -108,10 +113,18 @@ class Sandbox:
         with self._entered() as live, closing(begin(live)) as execution:
             yield execution
 
-    def open_session(self, shell: str, env: Mapping[str, str]) -> OpenedSession:
+    def open_session(self, identifier: str, shell: str, env: Mapping[str, str]) -> OpenedSession:
         with self._entered() as live:
-            session = live.open_session(f"sess_{secrets.token_hex(12)}", shell, env)
+            session = live.open_session(identifier, shell, env)
         return OpenedSession(session, self, shell or "/bin/sh", time.time_ns())
+
+    def files(self) -> SandboxFiles:
+        if self._files is None:
+            with self._lock:
+                self._check_exists()
+                private = private_folders(self._folder, self._host.uid)
+                self._files = SandboxFiles(self.codebase, self._policy, private, self._host.uid)
+        return self._files
 
     def why_not_running(self) -> SandboxError:
         with self._lock:  # Lets a stop or destroy that is under way finish.
@@ -137,7 +150,10 @@ class Sandbox:
         if self.is_gone():
             raise SandboxNotFoundError(sandbox_id=self.id)
 
-    def _halt(self, status: common_pb2.SandboxStatus) -> None:
+    def _status_at_rest(self) -> common_pb2.SandboxStatus:
+        return STOPPED if self._record.status == RUNNING else self._record.status
+
+    def _halt(self, status: common_pb2.SandboxStatus, *, discard_changes: bool = False) -> None:
         running, self._running = self._running, None
         try:
             if running is not None:
@@ -145,7 +161,7 @@ class Sandbox:
         finally:
             if status != self._record.status:
                 self._save(status)
-        self.workspace.publish_and_unmount()
+        self.workspace.unmount(discard_changes=discard_changes)
 
     def _save(self, status: common_pb2.SandboxStatus) -> None:
         record = sandbox_pb2.Sandbox()

@@ -1,19 +1,27 @@
 """Translates the calls of SandboxService."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
-from grpc import ServicerContext
+from grpc import RpcError, ServicerContext
 
 from agentfense_policies.policy_files import Presets
 from agentfense_proto import common_pb2
 from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.errors import SessionClosedError
+from agentfense_runtimes.execution import Execution
+from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_server import requests
-from agentfense_server.command_call import CommandCall
+from agentfense_server.command_run import CommandRun
 from agentfense_server.config import Config
+from agentfense_server.identifiers import identifier
 from agentfense_server.paging import page
-from agentfense_server.sandbox import OpenedSession
+from agentfense_server.sandbox import OpenedSession, Sandbox
 from agentfense_server.sandboxes import Sandboxes
+
+_MAX_WAIT_SECONDS = 60
 
 
 class SandboxService:
@@ -40,7 +48,9 @@ class SandboxService:
         return self._sandboxes.get(request.sandbox_id).stop()
 
     def DestroySandbox(self, request: pb.DestroySandboxRequest, _: ServicerContext) -> common_pb2.Empty:
-        self._sandboxes.destroy(self._sandboxes.get(request.sandbox_id))
+        self._sandboxes.destroy(
+            self._sandboxes.get(request.sandbox_id), discard_changes=request.discard_changes
+        )
         return common_pb2.Empty()
 
     def Exec(self, request: pb.ExecRequest, context: ServicerContext) -> pb.ExecResult:
@@ -51,9 +61,9 @@ class SandboxService:
 
     def CreateSession(self, request: pb.CreateSessionRequest, _: ServicerContext) -> pb.Session:
         shell, env = requests.text_without_nul("shell", request.shell), requests.environment(request.env)
-        return _session_message(
-            self._sandboxes.open_session(self._sandboxes.get(request.sandbox_id), shell, env)
-        )
+        sandbox = self._sandboxes.get(request.sandbox_id)
+        session_id = identifier("sess", request.idempotency_key and sandbox.id + request.idempotency_key)
+        return _session_message(self._sandboxes.open_session(sandbox, session_id, shell, env))
 
     def GetSession(self, request: pb.GetSessionRequest, _: ServicerContext) -> pb.Session:
         return _session_message(self._sandboxes.session(request.session_id))
@@ -74,21 +84,94 @@ class SandboxService:
     ) -> Iterator[pb.ExecOutput]:
         return self._session_command(request, context).stream()
 
-    def _command(self, request: pb.ExecRequest, context: ServicerContext) -> CommandCall:
+    def Interact(self, inputs: Iterator[pb.ExecInput], context: ServicerContext) -> Iterator[pb.ExecOutput]:
+        request = next(inputs, pb.ExecInput()).start
+        request.exact.SetInParent()
+        sandbox = self._sandboxes.get(request.sandbox_id)
+        size = (request.terminal.rows, request.terminal.columns) if request.HasField("terminal") else None
+        ended = threading.Event()
+        command = replace(
+            requests.command(request, self._config, is_named=True),
+            stdin=_stdin(inputs, context, ended),
+            terminal_size=size,
+        )
+        run = self._run(sandbox, request, lambda live: live.run(command), context)
+        try:
+            with sandbox.commands.while_running(request.command_id, run):
+                yield from run.stream(announce_start=True)
+        finally:
+            ended.set()
+
+    def StartCommand(self, request: pb.ExecRequest, _: ServicerContext) -> common_pb2.Empty:
+        request.exact.SetInParent()
+        sandbox = self._sandboxes.get(request.sandbox_id)
+        command = requests.command(request, self._config, is_named=True)
+        run = self._run(sandbox, request, lambda live: live.run(command), None)
+        sandbox.commands.start_in_background(request.command_id, run)
+        return common_pb2.Empty()
+
+    def ReadCommand(self, request: pb.ReadCommandRequest, _: ServicerContext) -> pb.ReadCommandResponse:
+        background = self._sandboxes.get(request.sandbox_id).commands.background(request.command_id)
+        seconds = requests.seconds("wait", request.wait, _MAX_WAIT_SECONDS)
+        return background.read(request.offset, seconds, wait_for_end=request.wait_for_end)
+
+    def ControlCommand(self, request: pb.ControlCommandRequest, _: ServicerContext) -> common_pb2.Empty:
+        execution = self._sandboxes.get(request.sandbox_id).commands.execution(request.command_id)
+        if request.HasField("resize"):
+            execution.resize(request.resize.rows, request.resize.columns)
+        else:
+            execution.send_signal(requests.signal_number(request.signal))
+        return common_pb2.Empty()
+
+    def ListPresets(self, _: common_pb2.Empty, __: ServicerContext) -> pb.ListPresetsResponse:
+        return pb.ListPresetsResponse(
+            presets=[
+                pb.Preset(name=name, permissions=map(requests.rule_message, self._presets.rules(name)))
+                for name in self._presets.names()
+            ]
+        )
+
+    def _command(self, request: pb.ExecRequest, context: ServicerContext) -> CommandRun:
         sandbox = self._sandboxes.get(request.sandbox_id)
         command = requests.command(request, self._config)
-        return CommandCall(sandbox, command.text, lambda live: live.run(command), context, self._config)
+        return self._run(sandbox, request, lambda live: live.run(command), context)
 
-    def _session_command(self, request: pb.SessionExecRequest, context: ServicerContext) -> CommandCall:
+    def _session_command(self, request: pb.SessionExecRequest, context: ServicerContext) -> CommandRun:
         opened = self._sandboxes.session(request.session_id)
         session = opened.session
         if session.closed_at() is not None:
-            raise SessionClosedError(session_id=session.id)
+            raise SessionClosedError(session.id)
         text = requests.text_without_nul("command", request.command)
-        timeout = requests.timeout(request.timeout, self._config)
-        return CommandCall(
-            opened.sandbox, text, lambda _: session.run(text, timeout), context, self._config, session.id
+        timeout, measure = requests.timeout(request.timeout, self._config), request.HasField("exact")
+        run = self._run(
+            opened.sandbox, request, lambda _: session.run(text, timeout, measure=measure), context
         )
+        run.session_id = session.id
+        return run
+
+    def _run(
+        self,
+        sandbox: Sandbox,
+        request: pb.ExecRequest | pb.SessionExecRequest,
+        begin: Callable[[LiveSandbox], Execution],
+        context: ServicerContext | None,
+    ) -> CommandRun:
+        on_denial = sandbox.labels.get(requests.ON_DENIAL_LABEL, self._config.exec.on_denial)
+        limit = requests.output_limit(request.exact) if request.HasField("exact") else None
+        return CommandRun(sandbox, request.command, begin, context, on_denial == "error", limit)
+
+
+def _stdin(
+    inputs: Iterator[pb.ExecInput], context: ServicerContext, has_ended: threading.Event
+) -> Iterator[bytes]:
+    with suppress(RpcError):
+        for each in inputs:
+            if each.end_of_stdin:
+                return
+            yield each.stdin
+    # Input that broke off must not look complete, so its pipe stays open until the command is killed.
+    context.cancel()
+    has_ended.wait()
 
 
 def _session_message(opened: OpenedSession) -> pb.Session:

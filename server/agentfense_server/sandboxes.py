@@ -42,8 +42,10 @@ class Sandboxes:
     def create(self, record: sandbox_pb2.Sandbox) -> Sandbox:
         policy = policy_of(record.permissions)
         codebase = self._codebases.get(record.codebase_id)
-        with codebase.sharing.published("workspace"):
+        with codebase.sharing.published("workspace", beneath=False):
             codebase.check_exists()
+            if record.id in self._by_id:
+                return self.get(record.id)
             if (entry := codebase.entries.get("workspace")) and entry.kind == FOLDER:
                 policy.refuse_workspace_prefix()
             number = self._storage.database.write(
@@ -63,26 +65,34 @@ class Sandboxes:
     def all(self) -> list[Sandbox]:
         return [sandbox for sandbox in list(self._by_id.values()) if not sandbox.is_gone()]
 
-    def destroy(self, sandbox: Sandbox) -> None:
-        sandbox.destroy()
+    def destroy(self, sandbox: Sandbox, *, discard_changes: bool = False) -> None:
+        sandbox.destroy(discard_changes=discard_changes)
         self._by_id.pop(sandbox.id, None)
         with self._sessions_lock:
             for opened in self._sessions_of.pop(sandbox.id, []):
                 del self._sessions[opened.session.id]
 
     def delete_codebase(self, codebase: Codebase) -> None:
-        for sandbox in self._on(codebase):
-            if sandbox.is_gone():
-                self.destroy(sandbox)
+        if all(map(Sandbox.is_gone, expired := self._on(codebase))):
+            for sandbox in expired:
+                self.destroy(sandbox, discard_changes=True)
         with codebase.sharing.lock:
-            if users := [sandbox.id for sandbox in self._on(codebase)]:
+            if users := [sandbox.id for sandbox in sorted(self._on(codebase), key=Sandbox.is_gone)]:
                 more = f" and {len(users) - 5} more" if len(users) > 5 else ""
                 raise CodebaseInUseError(codebase_id=codebase.id, sandbox_ids=", ".join(users[:5]) + more)
             self._codebases.delete(codebase)
             self._storage.views.forget(codebase)
 
-    def open_session(self, sandbox: Sandbox, shell: str, env: Mapping[str, str]) -> OpenedSession:
-        opened = sandbox.open_session(shell, env)
+    def open_session(
+        self, sandbox: Sandbox, identifier: str, shell: str, env: Mapping[str, str]
+    ) -> OpenedSession:
+        with sandbox.opening_session:
+            return self._sessions.get(identifier) or self._add_session(
+                sandbox.open_session(identifier, shell, env)
+            )
+
+    def _add_session(self, opened: OpenedSession) -> OpenedSession:
+        sandbox = opened.sandbox
         with self._sessions_lock:
             if sandbox.id not in self._by_id:
                 raise SandboxNotFoundError(sandbox_id=sandbox.id)

@@ -36,18 +36,20 @@ class StoredWorkspace:
         self._mounted: Workspace | None = None
 
     def mount(self) -> Workspace:
-        if self._mounted is None:
-            with self._codebase.sharing.lock:
-                self._mounted = self._remount() if self.view else self._mount_new()
-        return self._mounted
+        with self._codebase.sharing.lock:
+            if self._mounted is None:
+                self._mounted = self._recover() if self.view else self._mount_new()
+            else:
+                self._mounted.remount()
+            return self._mounted
 
-    def publish_and_unmount(self) -> None:
-        """If the publish fails, the workspace stays as it is, so nothing is lost."""
+    def unmount(self, *, discard_changes: bool) -> None:
+        """Publishes first. If that fails, the workspace stays as it is, so nothing is lost."""
         if not self.view:
             return
-        workspace, storage = self.mount(), self._storage
+        workspace, storage = self._mounted or self.mount(), self._storage
         with self._codebase.sharing.lock:
-            self._codebase.sharing.leave(workspace)
+            self._codebase.sharing.leave(workspace, discard_changes=discard_changes)
             with storage.database.transaction() as connection:
                 connection.execute("UPDATE sandboxes SET view = '' WHERE id = ?", (self._sandbox_id,))
                 connection.execute("DELETE FROM manifests WHERE sandbox_id = ?", (self._sandbox_id,))
@@ -75,7 +77,7 @@ class StoredWorkspace:
         self.view = view.folder.name
         return workspace
 
-    def _remount(self) -> Workspace:
+    def _recover(self) -> Workspace:
         manifest: dict[str, Seen | None] = {}
         query = "SELECT path, seen FROM manifests WHERE sandbox_id = ?"
         for path, text in self._storage.database.rows(query, self._sandbox_id):

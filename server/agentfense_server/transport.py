@@ -19,6 +19,7 @@ from grpc_status import rpc_status
 
 from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import InvalidConfigurationError, ResourceLimitExceededError, SandboxError
+from agentfense_proto.methods import call_kind
 from agentfense_proto.pool import POOL, adopt
 
 log = logging.getLogger(__name__)
@@ -92,10 +93,7 @@ def _handler(method: MethodDescriptor, function: Callable[..., Any]) -> "grpc.Rp
         except Exception as error:
             _abort(context, method, error)
 
-    sides = [
-        "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
-    ]
-    handler: grpc.RpcMethodHandler[Any, Any] = getattr(grpc, f"{'_'.join(sides)}_rpc_method_handler")(
+    handler: grpc.RpcMethodHandler[Any, Any] = getattr(grpc, f"{call_kind(method)}_rpc_method_handler")(
         respond_in_stream if method.server_streaming else respond_once,
         request_deserializer=GetMessageClass(method.input_type).FromString,
         response_serializer=GetMessageClass(method.output_type).SerializeToString,
@@ -116,13 +114,12 @@ def _as_sandbox_error(method: MethodDescriptor, error: Exception) -> SandboxErro
         isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
     ):
         return ResourceLimitExceededError(
-            "The server's disk is full",
-            hint="Delete files or codebases, or give the data folder more room, then try again.",
+            message="The server's disk is full",
+            hint="Nothing is lost. Remove large files in the sandbox (start it if need be), delete codebases, "
+            "or give the data folder more room, then try again.",
             resource_type="disk",
             limit="the free space of the data folder",
         )
     request_id = secrets.token_hex(8)
     log.error("request %s: %s failed", request_id, method.name, exc_info=error)
-    return SandboxError(
-        request_id=request_id, hint=f"The server's log has the cause under request {request_id}."
-    )
+    return SandboxError(request_id=request_id)

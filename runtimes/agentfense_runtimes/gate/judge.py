@@ -22,6 +22,7 @@ class Denial(NamedTuple):
     path: str
     reason: str
     as_written: str
+    rule: str | None = None
 
 
 class Judge:
@@ -70,7 +71,7 @@ class Judge:
             decision = self._policy.decide(path.removeprefix(_WORKSPACE_PREFIX))
             if decision.level is Level.WRITE:
                 return None
-            return Denial(operation, path, decision.reason, target.as_written)
+            return Denial(operation, path, decision.reason, target.as_written, decision.pattern)
         if path == layout.WORKSPACE or f"{path}/".startswith(_WITHOUT_RULES):
             return None
         return Denial(operation, path, OUTSIDE_REASON, target.as_written)
@@ -81,7 +82,7 @@ class Judge:
         decision = self._policy.decide(target.path.removeprefix(_WORKSPACE_PREFIX))
         if decision.level is not Level.VIEW or self._owner_if_folder(target.path) is not None:
             return None
-        return Denial("read", target.path, decision.reason, target.as_written)
+        return Denial("read", target.path, decision.reason, target.as_written, decision.pattern)
 
     def _carry(self, source: Resolved, target: Resolved) -> Denial | None:
         """A renamed folder carries its children to new names."""
@@ -99,7 +100,7 @@ class Judge:
                 decision = self._policy.decide(folder + child)
                 if decision.level is not Level.WRITE:
                     reason = f"it would move {folder}{child}, where {decision.reason}"
-                    return Denial(operation, side.path, reason, side.as_written)
+                    return Denial(operation, side.path, reason, side.as_written, decision.pattern)
         return None
 
     def _owner_if_folder(self, path: str) -> int | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agentfense_runtimes import kernel
 
-_MAX_SYMLINKS = 40
+_MAX_STEPS = 200  # This work is outside the sandbox's CPU quota. Past it, the kernel alone decides.
 
 
 class Resolved(NamedTuple):
@@ -39,8 +39,9 @@ def resolve(root: int, pid: int, folder: int, written: str, *, follow_last: bool
 def _through_symlinks(root: int, pid: int, path: str, follow_last: bool) -> tuple[str, bool]:
     pending = _reversed_names(path)
     reached = "/"
-    links = 0
-    while pending:
+    for _ in range(_MAX_STEPS):
+        if not pending:
+            return reached, True
         step = posixpath.normpath(posixpath.join(reached, pending.pop()))
         try:
             if step in ("/proc/self", "/proc/thread-self") and pending:
@@ -54,17 +55,14 @@ def _through_symlinks(root: int, pid: int, path: str, follow_last: bool) -> tupl
         if not target or not (pending or follow_last):
             reached = step
             continue
-        links += 1
-        if links > _MAX_SYMLINKS:
-            raise OSError(errno.ELOOP, "too many symlinks")
         pending += _reversed_names(target)
         if target[0] == "/":
             reached = "/"
-    return reached, True
+    raise OSError(errno.ELOOP, "too many steps")
 
 
 def _reversed_names(path: str) -> list[str]:
-    return [name for name in reversed(path.split("/")) if name]
+    return [name for name in reversed(path.split("/")) if name not in ("", ".")]
 
 
 def _symlink_target(root: int, path: str) -> str:

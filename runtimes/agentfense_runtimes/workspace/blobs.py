@@ -4,13 +4,13 @@ import errno
 import hashlib
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 CHUNK_BYTES = 1 << 20
-_ZEROS = bytes(CHUNK_BYTES)
+_SMALLEST_HOLE = 16 << 10
 
 
 class Blob(NamedTuple):
@@ -34,19 +34,22 @@ class Blobs:
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
-    def add(self, chunks: Iterable[bytes], mode: int, mtime_ns: int) -> Blob:
+    def add(self, chunks: Iterable[bytes | int], mode: int, mtime_ns: int) -> Blob:
+        """A number is a hole of that length, which costs no time: its length is hashed, not its zeros."""
         name, size, digest = secrets.token_hex(10), 0, hashlib.sha256()
         descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, readable_mode(mode))
         try:
             for chunk in chunks:
+                if isinstance(chunk, int):
+                    digest.update(b"hole %d %d" % (size, chunk))
+                    size += chunk
+                    os.ftruncate(descriptor, size)
+                    continue
                 digest.update(chunk)
-                if chunk == _ZEROS:  # A sparse file stays sparse.
-                    os.ftruncate(descriptor, size + len(chunk))
-                else:
-                    written = 0
-                    while written < len(chunk):
-                        written += os.pwrite(descriptor, chunk[written:], size + written)
-                size += len(chunk)
+                written = 0
+                while written < len(chunk):
+                    written += os.pwrite(descriptor, chunk[written:], size + written)
+                size += written
             os.utime(descriptor, ns=(mtime_ns, mtime_ns))
         except BaseException:
             self.remove(name)
@@ -74,6 +77,26 @@ class Blobs:
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self.path(name))
+
+
+def chunks_and_holes(descriptor: int, size: int) -> Iterator[bytes | int]:
+    """Stops at `size`, so that a file that keeps growing is still done."""
+    offset = 0
+    while offset < size:
+        if size - offset > CHUNK_BYTES:
+            start = _next_data(descriptor, offset)
+            if (hole := min(size if start is None else start, size) - offset) >= _SMALLEST_HOLE:
+                yield hole
+                offset += hole
+                continue
+        length = min(size - offset, CHUNK_BYTES)
+        if size > CHUNK_BYTES:
+            with suppress(OSError):  # It was cut short meanwhile.
+                length = min(length, max(os.lseek(descriptor, offset, os.SEEK_HOLE) - offset, _SMALLEST_HOLE))
+        if not (chunk := os.pread(descriptor, length, offset)):
+            return
+        yield chunk
+        offset += len(chunk)
 
 
 def _next_data(descriptor: int, offset: int) -> int | None:

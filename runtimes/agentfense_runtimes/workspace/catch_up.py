@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import stat
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -97,14 +98,20 @@ class CatchUp:
 
     def _ensure_folder(self, path: str, protected: bool) -> None:
         seen, entry = self._manifest.get(path), self._entries.get(path)
-        if seen is not None and seen.kind != FOLDER:
-            self._evict(path)
         if seen is None or seen.kind != FOLDER:
+            if seen is not None or self._is_special(path):
+                self._evict(path)
             with suppress(FileExistsError), self._overlay.open(parent_of(path)) as parent:
                 os.mkdir(name_of(path), 0o700, dir_fd=parent)
         with self._overlay.open(path) as folder:
             self._placement.own_folder(folder, path, entry, protected=protected)
         self._record(path, Seen(FOLDER, entry, protected))
+
+    def _is_special(self, path: str) -> bool:
+        """A FIFO or a socket, of which the manifest knows nothing."""
+        with suppress(FileNotFoundError), self._overlay.open(path, os.O_PATH | os.O_NOFOLLOW) as found:
+            return stat.S_IFMT(os.fstat(found).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK)
+        return False
 
     def _settle_folder(self, path: str) -> None:
         """A folder was listed, or was root's, for the sake of children that may now be gone."""

@@ -4,11 +4,10 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
 
 from agentfense_policies.policy import Policy
 from agentfense_policies.rules import Level
-from agentfense_runtimes.workspace.blobs import CHUNK_BYTES
+from agentfense_runtimes.workspace.blobs import chunks_and_holes
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED, Overlay
 from agentfense_runtimes.workspace.records import (
     FILE,
@@ -23,6 +22,7 @@ from agentfense_runtimes.workspace.records import (
     Stamp,
     add_missing_folders,
     stamp_of,
+    storable_mtime,
 )
 from agentfense_runtimes.workspace.scan import Differences
 from agentfense_runtimes.workspace.tree import Layer, name_of, parent_of
@@ -79,7 +79,7 @@ class Publication:
             self.edit.set(path, None)
 
     def _add_folder(self, path: str, status: os.stat_result) -> None:
-        entry = Entry(FOLDER, status.st_mode & 0o777, _mtime(status))
+        entry = Entry(FOLDER, status.st_mode & 0o777, storable_mtime(status))
         accepted = status.st_uid != 0 and self._make_way(path, entry) is None
         if accepted:
             self._replace(path, entry)
@@ -138,7 +138,7 @@ class Publication:
         with self._overlay.open(parent_of(path)) as folder:
             status = os.lstat(name_of(path), dir_fd=folder)
             target = os.readlink(os.fsencode(name_of(path)), dir_fd=folder)
-        return Entry(SYMLINK, 0o777, _mtime(status), len(target), target), self._settled(status)
+        return Entry(SYMLINK, 0o777, storable_mtime(status), len(target), target), self._settled(status)
 
     def _read_file(self, path: str) -> tuple[Entry, Stamp | None]:
         being_written = self._has_processes and self._overlay.is_open_for_writing(path)
@@ -146,10 +146,10 @@ class Publication:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise FileNotFoundError(errno.ENOENT, "no longer a file")
-            entry = Entry(FILE, status.st_mode & 0o777, _mtime(status), status.st_size)
+            entry = Entry(FILE, status.st_mode & 0o777, storable_mtime(status), status.st_size)
             if entry.size > self._blobs.max_bytes:
                 return entry, stamp_of(status)
-            blob = self._blobs.add(_chunks(descriptor, entry.size), entry.mode, entry.mtime_ns)
+            blob = self._blobs.add(chunks_and_holes(descriptor, entry.size), entry.mode, entry.mtime_ns)
         self.new_blobs.append(blob.name)
         entry = entry._replace(size=blob.size, content=blob.digest, blob=blob.name)
         return entry, None if being_written else self._settled(status)
@@ -157,15 +157,3 @@ class Publication:
     def _settled(self, status: os.stat_result) -> Stamp | None:
         """A second write in the same clock tick would leave the stamp as it is."""
         return stamp_of(status) if status.st_ctime_ns < self._started_ns else None
-
-
-def _mtime(status: os.stat_result) -> int:
-    """A command can set a time that 64 bits of nanoseconds cannot hold."""
-    return min(max(status.st_mtime_ns, 0), 2**63 - 1)
-
-
-def _chunks(descriptor: int, size: int) -> Iterator[bytes]:
-    """Stops at `size`, so that a file that keeps growing is still done."""
-    while size > 0 and (chunk := os.read(descriptor, min(size, CHUNK_BYTES))):
-        size -= len(chunk)
-        yield chunk

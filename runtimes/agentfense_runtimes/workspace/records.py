@@ -21,15 +21,11 @@ class Entry(NamedTuple):
     mtime_ns: int
     size: int = 0
     content: bytes = b""
-    """A file's SHA-256, or a symlink's target."""
+    """A file's SHA-256 (but see `Blobs.add` on holes), or a symlink's target."""
     blob: str = ""
 
     def looks_like(self, other: "Entry | None") -> bool:
-        return other is not None and (self.kind, self.mode, self.content) == (
-            other.kind,
-            other.mode,
-            other.content,
-        )
+        return other is not None and self._replace(mtime_ns=other.mtime_ns, blob=other.blob) == other
 
 
 Stamp = tuple[int, int, int, int]
@@ -37,6 +33,11 @@ Stamp = tuple[int, int, int, int]
 
 def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
+
+
+def storable_mtime(status: os.stat_result) -> int:
+    """A command can set a time that 64 bits of nanoseconds cannot hold."""
+    return min(max(status.st_mtime_ns, 0), 2**63 - 1)
 
 
 class Seen(NamedTuple):

@@ -17,13 +17,15 @@ class Differences(NamedTuple):
     too_deep: list[tuple[str, int]]
 
 
-def scan(overlay: Overlay, manifest: Manifest, scope: str) -> Differences:
-    """Looks at `scope`, its ancestors and all beneath it."""
+def scan(overlay: Overlay, manifest: Manifest, scope: str, *, beneath: bool) -> Differences:
+    """Looks at `scope`, its ancestors and, if asked, all beneath it."""
     found = Differences([], [], [])
     way = {parent_of(step): name_of(step) for step in (*ancestors_of(scope), scope) if step}
     pending = [("", True)]
     while pending:
         folder, parent_shows_view = pending.pop()
+        if folder == scope and not beneath:
+            break
         try:
             with overlay.open(folder) as merged, overlay.open_upper(folder) as upper:
                 shows_view = parent_shows_view and (upper is None or shows_the_view(upper))

@@ -18,10 +18,10 @@ class Sharing:
         self._dirty: set[Workspace] = set()
 
     @contextmanager
-    def published(self, scope: str = "") -> Iterator[None]:
+    def published(self, scope: str = "", *, beneath: bool = True) -> Iterator[None]:
         """Holds the lock, with all finished work on that path in the codebase."""
         with self.lock:
-            self._publish(list(self._dirty), scope)
+            self._publish(list(self._dirty), scope, beneath)
             yield
 
     @contextmanager
@@ -34,7 +34,7 @@ class Sharing:
             others = [other for other in self._dirty if other is not workspace]
             # Where commands overlapped, this workspace's work may be the older, and must go first.
             if workspace in self._dirty and any(
-                other.last_command_end > workspace.last_command_end for other in others
+                _order(other) > _order(workspace) and other.may_have_changes() for other in others
             ):
                 others.append(workspace)
             self._publish(others)
@@ -52,22 +52,23 @@ class Sharing:
         with self.lock:
             self._dirty.add(workspace)
 
-    def leave(self, workspace: Workspace) -> None:
+    def leave(self, workspace: Workspace, *, discard_changes: bool) -> None:
         """Publishes a workspace whose processes are gone, after those that finished before it."""
         with self.lock:
-            if workspace in self._dirty:
-                earlier = [
-                    other for other in self._dirty if other.last_command_end < workspace.last_command_end
-                ]
-                self._publish(earlier)
+            if workspace in self._dirty and not discard_changes:
+                finished = (False, workspace.last_command_end)
+                self._publish([other for other in self._dirty if _order(other) < finished])
                 workspace.publish()
+            self._dirty.discard(workspace)
+
+    def _publish(self, workspaces: list[Workspace], scope: str = "", beneath: bool = True) -> None:
+        for workspace in sorted(workspaces, key=_order):
+            was_busy = workspace.is_busy()
+            workspace.publish(scope, beneath=beneath)
+            if not scope and beneath and not was_busy:
                 self._dirty.discard(workspace)
 
-    def _publish(self, workspaces: list[Workspace], scope: str = "") -> None:
-        for workspace in sorted(
-            workspaces, key=lambda each: (bool(each.commands_under_way), each.last_command_end)
-        ):
-            was_busy = workspace.is_busy()
-            workspace.publish(scope)
-            if not scope and not was_busy:
-                self._dirty.discard(workspace)
+
+def _order(workspace: Workspace) -> tuple[bool, float]:
+    """Whose writes may be the newest goes last, and so wins."""
+    return workspace.is_busy(), workspace.last_command_end

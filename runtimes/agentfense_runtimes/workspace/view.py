@@ -2,6 +2,9 @@
 
 import json
 import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +18,7 @@ TREE, STAGE = "tree", "stage"
 """The two folders of a view, and so of an overlay. A sandbox gets only the first."""
 
 _LAYER, _LISTING = "layer", "listing.json"
+_FOLDERS_WORTH_A_THREAD = 32
 
 
 @dataclass(eq=False)
@@ -66,9 +70,7 @@ def build_view(folder: Path, codebase: Codebase, placement: Placement) -> View:
     (folder / _LAYER / STAGE).mkdir(mode=0o700)
     root = os.open(folder / _LAYER / TREE, os.O_PATH)
     try:
-        pending = [""]
-        while pending:
-            pending += _fill_folder(root, pending.pop(), listing, levels, placement)
+        _visit_folders(lambda path: _fill_folder(root, path, listing, levels, placement))
     finally:
         os.close(root)
     rows = [(path, seen_to_json(seen)) for path, seen in listing.by_path.items()]
@@ -82,6 +84,27 @@ def load_view(folder: Path) -> View:
     for path, row in json.loads((folder / _LISTING).read_bytes()):
         listing.put(path, seen_from_json(row))
     return View(folder, listing, generation=-1, has_view_files=True)
+
+
+def _visit_folders(fill: Callable[[str], list[str]]) -> None:
+    """Most of the time goes to the kernel, so a large tree is shared with a second thread."""
+    pending = deque([""])
+
+    def work() -> None:
+        while True:
+            try:
+                path = pending.pop()
+            except IndexError:
+                return
+            pending.extend(fill(path))
+
+    while 0 < len(pending) < _FOLDERS_WORTH_A_THREAD:
+        pending.extend(fill(pending.popleft()))
+    if pending:
+        with ThreadPoolExecutor(1) as thread:
+            helper = thread.submit(work)
+            work()
+            helper.result()
 
 
 def _fill_folder(

@@ -57,10 +57,15 @@ class Workspace:
     def mount(self) -> Mount:
         return Mount(self._overlay.mount, layout.WORKSPACE, subfolder=TREE)
 
+    def remount(self) -> None:
+        """For a start after a stop that could not publish: a mount cannot be attached a second time."""
+        self._overlay.close()
+        self._overlay = Overlay(self.view.layer, self.folder)
+
     def is_busy(self) -> bool:
         return bool(self.commands_under_way) or self.has_processes()
 
-    def publish(self, scope: str = "") -> None:
+    def publish(self, scope: str = "", *, beneath: bool = True) -> None:
         """With a scope: only that path, its ancestors and what is beneath it."""
         codebase = self._codebase
         publication = Publication(
@@ -68,7 +73,7 @@ class Workspace:
         )
         changes, used = publication.edit.changes.by_path, set()
         try:
-            publication.plan(scan(self._overlay, self._manifest, scope))
+            publication.plan(scan(self._overlay, self._manifest, scope, beneath=beneath))
             seen = {path: new for path, new in publication.seen.items() if new != self._manifest.get(path)}
             if changes or seen or publication.kept:
                 codebase.commit(changes, sandbox_id=self.sandbox_id, seen=seen, kept=publication.kept)
@@ -83,6 +88,9 @@ class Workspace:
         for path, new in seen.items():
             self._manifest.set(path, new)
         self._outdated |= publication.to_restore
+
+    def may_have_changes(self) -> bool:
+        return any(scan(self._overlay, self._manifest, "", beneath=True))
 
     def catch_up(self, *, is_dirty: bool) -> None:
         if self._generation == self._codebase.generation and not self._outdated:

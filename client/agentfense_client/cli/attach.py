@@ -1,0 +1,124 @@
+"""Joins this process's input, output, signals and terminal to a command in a sandbox."""
+
+import os
+import queue
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from agentfense_client.cli.base import Invocation
+from agentfense_client.client import Interaction
+from agentfense_client.types import ExecResult
+from agentfense_proto.errors import CommandTimeoutError, SandboxError, TerminalUnavailableError
+
+FAILED, TIMED_OUT, BROKEN_PIPE = 125, 124, 141
+_PRESSES_TO_KILL = 3
+_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+
+
+def run_attached(invocation: Invocation, sandbox_id: str, command: str, **options: Any) -> int:
+    """Returns the exit code for this process."""
+    client = invocation.client
+    interaction = client.interact(sandbox_id, command, _own_input(), **options)
+    try:
+        with _forwarding(interaction, has_terminal=False):
+            result = interaction.result() if invocation.as_json else _show_output(interaction)
+    except BrokenPipeError:
+        return BROKEN_PIPE
+    except SandboxError as error:
+        invocation.show_error(error, output_was_shown=True)
+        if isinstance(error, CommandTimeoutError):
+            return TIMED_OUT
+        return (error.result and error.result.exit_code) or FAILED
+    invocation.show(result)
+    return result.exit_code
+
+
+def check_terminal() -> None:
+    if not (os.isatty(0) and os.isatty(1)):
+        raise TerminalUnavailableError(
+            "A shell needs a terminal, and stdin or stdout is none",
+            hint="To run a command from a script or a pipe, use exec or run.",
+            examples=["agentfense exec SANDBOX -- make test"],
+        )
+
+
+def run_in_terminal(invocation: Invocation, sandbox_id: str, command: str) -> int:
+    env = {"TERM": os.environ.get("TERM", "xterm")}
+    interaction = invocation.client.interact(sandbox_id, command, _own_input(), env, terminal_size=_size())
+    with _raw_terminal(), _forwarding(interaction, has_terminal=True):
+        return _show_output(interaction).exit_code
+
+
+def _own_input() -> Iterator[bytes]:
+    with suppress(OSError):  # A closed stdin is an empty one.
+        while data := os.read(0, 1 << 19):
+            yield data
+
+
+def _show_output(interaction: Interaction) -> ExecResult:
+    for event in interaction.events():
+        if isinstance(event, ExecResult):
+            return event
+        rest = memoryview(event.data)
+        while rest:
+            rest = rest[os.write(1 if event.stream == "stdout" else 2, rest) :]
+    raise SandboxError("The server ended the command's stream without a result")
+
+
+def _size() -> tuple[int, int]:
+    columns, rows = shutil.get_terminal_size() if sys.platform == "win32" else os.get_terminal_size(1)
+    return rows, columns
+
+
+@contextmanager
+def _forwarding(interaction: Interaction, *, has_terminal: bool) -> Iterator[None]:
+    """A handler may interrupt gRPC's own code, so it only leaves the work for another thread."""
+    work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+    received = []
+
+    def on_signal(number: int, _: object) -> None:
+        if not interaction.has_started:
+            raise SystemExit(128 + number)
+        received.append(number)
+        # A command that ignores them must not hold the user's terminal for good.
+        sent: int | str = (
+            "SIGKILL" if len(received) >= _PRESSES_TO_KILL else "SIGHUP" if has_terminal else number
+        )
+        work.put(lambda: interaction.signal(sent))
+
+    def do_work() -> None:
+        while task := work.get():
+            with suppress(SandboxError):  # The command has just ended.
+                task()
+
+    handlers: dict[str, Callable[[int, object], None]] = dict.fromkeys(_FORWARDED, on_signal)
+    if has_terminal:
+        handlers["SIGWINCH"] = lambda *_: work.put(lambda: interaction.resize(*_size()))
+    threading.Thread(target=do_work, daemon=True).start()
+    with ExitStack() as restore:
+        restore.callback(work.put, None)
+        for name, handler in handlers.items():
+            if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+                restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    if sys.platform == "win32":
+        raise TerminalUnavailableError("A shell needs a POSIX terminal", hint="On Windows, run it from WSL.")
+    import termios
+    import tty
+
+    settings = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal may be gone.
+            termios.tcsetattr(0, termios.TCSADRAIN, settings)

@@ -1,0 +1,108 @@
+"""The options that describe a new sandbox, and making one from a folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from agentfense_client.cli.base import Invocation, progress_display, warn_of_skipped
+from agentfense_client.presets import PRESET_DEVELOPMENT, list_presets
+from agentfense_client.sandbox import Sandbox
+from agentfense_client.types import (
+    PatternType,
+    Permission,
+    PermissionRule,
+    ResourceLimits,
+    Transfer,
+)
+from agentfense_policies.units import parse_bytes, parse_seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+def policy_options(command: F) -> F:
+    command = click.option(
+        "--policy",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="A YAML or JSON file of rules. They follow the preset's, if one is named.",
+    )(command)
+    return click.option(
+        "--preset",
+        metavar="NAME",
+        shell_complete=lambda _, __, typed: [name for name in list_presets() if name.startswith(typed)],
+        help=f"Default: {PRESET_DEVELOPMENT}, unless there is a --policy.",
+    )(command)
+
+
+def sandbox_options(command: F) -> F:
+    for option in (
+        click.option("--expires-in", type=parse_seconds, metavar="DURATION", help="Such as 30m."),
+        click.option("--pids", type=click.IntRange(1), help="The limit on processes and threads."),
+        click.option("--cpus", type=click.FloatRange(0.01), help="The CPU quota, in cores."),
+        click.option("--memory", type=parse_bytes, metavar="SIZE", help="Such as 512m."),
+        click.option("--label", "labels", multiple=True, callback=name_value_pairs, metavar="NAME=VALUE"),
+    ):
+        command = option(command)
+    return policy_options(command)
+
+
+def name_value_pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if bad := [value for value in values if "=" not in value]:
+        raise click.BadParameter(f"{bad[0]!r} is not NAME=VALUE")
+    return dict(value.split("=", 1) for value in values)
+
+
+def chosen_preset(preset: str | None, policy: Path | None) -> str:
+    return preset or ("" if policy else PRESET_DEVELOPMENT)
+
+
+def rules_in(policy: Path | None) -> list[PermissionRule]:
+    if policy is None:
+        return []
+    from agentfense_policies.policy_files import read_policy
+
+    return [
+        PermissionRule(rule.pattern, Permission[rule.level.name], PatternType[rule.type.name], rule.priority)
+        for rule in read_policy(policy)
+    ]
+
+
+@dataclass
+class NewSandbox:
+    preset: str | None
+    policy: Path | None
+    labels: dict[str, str]
+    memory: int | None
+    cpus: float | None
+    pids: int | None
+    expires_in: float | None
+
+    def on_folder(self, invocation: Invocation, folder: Path) -> Sandbox:
+        latest = [Transfer()]
+        with progress_display("Uploading") as show:
+
+            def progress(transfer: Transfer) -> None:
+                latest[0] = transfer
+                show(transfer)
+
+            sandbox = Sandbox.from_local(folder, progress=progress, **self._arguments(invocation))
+        warn_of_skipped(latest[0])
+        return sandbox
+
+    def on_codebase(self, invocation: Invocation, codebase_id: str) -> Sandbox:
+        return Sandbox.from_codebase(codebase_id, **self._arguments(invocation))
+
+    def _arguments(self, invocation: Invocation) -> dict[str, Any]:
+        return {
+            "preset": chosen_preset(self.preset, self.policy),
+            "permissions": rules_in(self.policy),
+            "resources": ResourceLimits(self.memory, round((self.cpus or 0) * 100_000), None, self.pids),
+            "endpoint": invocation.endpoint,
+            "labels": self.labels,
+            "expires_in": timedelta(seconds=self.expires_in or 0),
+        }

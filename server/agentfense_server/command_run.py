@@ -1,0 +1,134 @@
+"""Runs one command for a caller, and turns its outcome into a result or an error."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from grpc import ServicerContext
+
+from agentfense_proto import sandbox_pb2 as pb
+from agentfense_proto.error_wire import to_status
+from agentfense_proto.errors import OutputLimitError, SandboxError, SessionClosedError
+from agentfense_runtimes.execution import Execution, Interruption, Outcome
+from agentfense_runtimes.live_sandbox import LiveSandbox
+from agentfense_runtimes.output_pipes import Stream
+from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, error_for
+from agentfense_server.output_capture import Capture, fit
+from agentfense_server.sandbox import Sandbox
+from agentfense_server.transport import wire_text
+
+_MAX_RESULT_BYTES = (4 << 20) - 64  # What a gRPC client accepts by default, less the fields' own headers.
+_MAX_TEXT_LENGTH = 1000
+_OUTPUT_TYPES = {
+    Stream.STDOUT: pb.ExecOutput.OUTPUT_TYPE_STDOUT,
+    Stream.STDERR: pb.ExecOutput.OUTPUT_TYPE_STDERR,
+}
+
+Captures = dict[Stream, Capture]
+
+
+@dataclass
+class CommandRun:
+    sandbox: Sandbox
+    command: str
+    begin: Callable[[LiveSandbox], Execution]
+    context: ServicerContext | None
+    """The call whose end cancels the command."""
+    raise_on_denial: bool
+    exact_output_limit: int | None
+    """None for a caller that knows only the published messages."""
+    session_id: str = ""
+    execution: Execution | None = None
+
+    def result(self) -> pb.ExecResult:
+        limit = self.exact_output_limit
+        captures = {stream: Capture(limit or _MAX_RESULT_BYTES) for stream in Stream}
+        stdout, stderr = captures.values()
+        with self._running() as execution:
+            for stream, data in execution.output():
+                room = len(data) if limit is None else limit - stdout.total - stderr.total
+                captures[stream].add(data[:room])
+                if limit is not None and len(data) > room:
+                    execution.interrupt(Interruption.TOO_MUCH_OUTPUT)
+                    overflow = OutputLimitError("output", str(limit), command=self.command)
+                    break
+            else:
+                overflow = None
+        result = self._result(execution, captures, overflow)
+        if limit is None:
+            result.stdout, result.stderr = fit(stdout, stderr, _MAX_RESULT_BYTES - result.ByteSize())
+        else:
+            result.stdout_bytes, result.stderr_bytes = stdout.kept(), stderr.kept()
+        return result
+
+    def stream(self, *, announce_start: bool = False) -> Iterator[pb.ExecOutput]:
+        captures = {stream: Capture(2 * OUTPUT_SEARCHED_BYTES) for stream in Stream}
+        with self._running() as execution:
+            # This generator stands still while the client does not read, and the timeout must not.
+            watchdog = threading.Timer(execution.timeout, execution.interrupt, [Interruption.TIMEOUT])
+            watchdog.daemon = True
+            watchdog.start()
+            try:
+                if announce_start:
+                    yield pb.ExecOutput()
+                for stream, data in execution.output():
+                    captures[stream].add(data)
+                    yield pb.ExecOutput(type=_OUTPUT_TYPES[stream], data=data)
+            finally:
+                watchdog.cancel()
+        result = self._result(execution, captures)
+        if self.exact_output_limit is not None:
+            yield pb.ExecOutput(result=result)
+
+    @contextmanager
+    def _running(self) -> Iterator[Execution]:
+        with self.sandbox.execution(self.begin) as execution:
+            self.execution = execution
+
+            def cancel() -> None:
+                # gRPC calls this at the end of every call, in the thread that serves all others.
+                if execution.outcome is None:
+                    threading.Thread(target=execution.interrupt, args=[Interruption.CANCELLED]).start()
+
+            if self.context is not None and not self.context.add_callback(cancel):
+                execution.interrupt(Interruption.CANCELLED)
+            yield execution
+
+    def _result(
+        self, execution: Execution, captures: Captures, error: SandboxError | None = None
+    ) -> pb.ExecResult:
+        outcome = execution.outcome
+        assert outcome is not None
+        error = error or self._error(outcome, execution.timeout, captures)
+        if error and self.exact_output_limit is None:
+            raise error
+        result = pb.ExecResult(exit_code=outcome.exit_code)
+        result.duration.FromNanoseconds(int(outcome.seconds * 1e9))
+        for denial in outcome.denials:
+            result.denials.add(
+                operation=denial.operation,
+                path=wire_text(denial.path[:4096]),
+                reason=wire_text(denial.reason[:_MAX_TEXT_LENGTH]),
+                rule=denial.rule and denial.rule[:_MAX_TEXT_LENGTH],
+            )
+        if self.exact_output_limit is not None:
+            result.peak_memory_bytes = outcome.usage.peak_memory_bytes
+            result.cpu_time.FromNanoseconds(int(outcome.usage.cpu_seconds * 1e9))
+            result.error = to_status(error).SerializeToString() if error else b""
+        return result
+
+    def _error(self, outcome: Outcome, timeout: float, captures: Captures) -> SandboxError | None:
+        if outcome.interruption is Interruption.SANDBOX_ENDED:
+            return self.sandbox.why_not_running()
+        if outcome.interruption is Interruption.SESSION_CLOSED:
+            return SessionClosedError(self.session_id, "It was closed while the command ran.")
+        return error_for(
+            outcome,
+            self.command,
+            captures[Stream.STDOUT],
+            captures[Stream.STDERR],
+            timeout=timeout,
+            limits=self.sandbox.limits,
+            raise_on_denial=self.raise_on_denial,
+        )

@@ -1,0 +1,81 @@
+"""Files as messages: listings, one file's chunks, and whole trees."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from agentfense_proto.codebase_pb2 import FileChunk, FileInfo, ListFilesResponse, TreeChunk, TreeEntry
+from agentfense_proto.errors import FileNotFoundError, PermissionDeniedError
+from agentfense_proto.tree_chunks import PART_BYTES, in_chunks
+from agentfense_runtimes.workspace.records import FILE, FOLDER, SYMLINK, Entry
+from agentfense_runtimes.workspace.tree import name_of
+from agentfense_server.transport import wire_text
+
+Listing = list[tuple[str, Entry]]
+
+_KINDS = {FILE: TreeEntry.KIND_FILE, FOLDER: TreeEntry.KIND_FOLDER, SYMLINK: TreeEntry.KIND_SYMLINK}
+
+
+def listing_message(listing: Listing) -> ListFilesResponse:
+    return ListFilesResponse(files=(_file_info(path, entry) for path, entry in listing))
+
+
+def file_chunks(file: io.FileIO) -> Iterator[FileChunk]:
+    with file:
+        while data := file.read(PART_BYTES):
+            yield FileChunk(data=data)
+
+
+def tree_chunks(
+    top: str, listing: Listing, open_file: Callable[[str], io.FileIO] | None
+) -> Iterator[TreeChunk]:
+    """Without `open_file`, each file's digest stands in for its data."""
+    return in_chunks(_tree_entries(top, listing, open_file))
+
+
+def _tree_entries(
+    top: str, listing: Listing, open_file: Callable[[str], io.FileIO] | None
+) -> Iterable[TreeEntry]:
+    for path, entry in listing:
+        part = TreeEntry(
+            kind=_KINDS[entry.kind],
+            path=os.fsencode(path.removeprefix(top).lstrip("/")),
+            mode=entry.mode,
+            mtime_ns=entry.mtime_ns,
+            size=entry.size,
+        )
+        if entry.kind == SYMLINK:
+            part.data = entry.content
+        elif entry.kind == FILE and open_file is None:
+            part.sha256 = entry.content
+        elif entry.kind == FILE and open_file is not None:
+            yield from _file_parts(part, path, open_file)
+            continue
+        yield part
+
+
+def _file_parts(part: TreeEntry, path: str, open_file: Callable[[str], io.FileIO]) -> Iterator[TreeEntry]:
+    try:
+        file = open_file(path)
+    except FileNotFoundError:  # It was removed since the listing.
+        return
+    except PermissionDeniedError:
+        part.kind = TreeEntry.KIND_WITHHELD
+        yield part
+        return
+    with file:
+        part.data = file.read(PART_BYTES)
+        yield part
+        while data := file.read(PART_BYTES):
+            yield TreeEntry(kind=TreeEntry.KIND_MORE_DATA, data=data)
+
+
+def _file_info(path: str, entry: Entry) -> FileInfo:
+    path = wire_text(path)
+    message = FileInfo(
+        path=path, name=name_of(path), is_dir=entry.kind == FOLDER, size=entry.size, mode=entry.mode
+    )
+    message.modified_at.FromNanoseconds(entry.mtime_ns)
+    if entry.kind == SYMLINK:
+        message.symlink_target = wire_text(os.fsdecode(entry.content))
+    return message
