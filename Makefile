@@ -2,7 +2,7 @@
 BIN := .venv/bin
 BENCH_TREE := .cache/django
 
-.PHONY: setup run test test-vm lint bench proto
+.PHONY: setup run test test-docker test-deployment test-vm lint bench proto
 
 setup: .venv/installed
 	@bin/install-packages bubblewrap libseccomp2
@@ -19,8 +19,18 @@ run: setup
 
 # The packages are the ordinary tools that the tests run inside sandboxes.
 test: setup
-	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps e2fsprogs tmux
+	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps e2fsprogs tmux curl
 	$(BIN)/pytest -q $(ARGS)
+
+test-docker: setup
+	tests/make-images
+	$(BIN)/pytest -q -m docker $(ARGS)
+	$(BIN)/pytest -q --image busybox $(ARGS)
+	$(BIN)/pytest -q --image debian $(ARGS)
+
+test-deployment: setup
+	tests/make-images
+	$(BIN)/pytest -q -m deployment --timeout=1800 $(ARGS)
 
 test-vm: setup
 	tests/vm/run $(BIN)/pytest -q --color=no -p no:cacheprovider --timeout=600 -m cgroup_v2 $(ARGS)
@@ -32,6 +42,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup $(BENCH_TREE)
+	tests/make-images
 	$(BIN)/python -m bench.run $(BENCH_TREE) $(ARGS)
 
 $(BENCH_TREE): | setup

@@ -3,23 +3,71 @@ import subprocess
 import psutil
 import pytest
 
+from tests.docker_engine import IMAGES, DockerEngine
 from tests.harness import Harness
 from tests.server_process import ServerProcess, wait_until
 
 
-def _serve(tmp_path_factory, config):
-    server = ServerProcess(tmp_path_factory.mktemp("server"), config)
+def pytest_addoption(parser):
+    parser.addoption("--image", choices=IMAGES, help="run the sandboxes on Docker, with this test image")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Without --image, all that needs no Docker engine. With it, the behaviour that every runtime shares."""
+    image = config.getoption("--image")
+
+    def is_wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        if not image:
+            return bool(config.getoption("-m")) or not marks & {"docker", "deployment"}
+        has_tools = image == "debian" or "any_image" in marks
+        return "every_runtime" in marks and "bubblewrap_only" not in marks and has_tools
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    started = DockerEngine()
+    try:
+        for name in IMAGES:
+            started.load(name)
+        yield started
+    finally:
+        started.close()
+
+
+@pytest.fixture(scope="session")
+def new_server(request):
+    """Makes servers whose harness asks for the runtime under test."""
+    image = request.config.getoption("--image")
+    engine = request.getfixturevalue("engine") if image else None
+
+    def make(folder, config, **options):
+        server = ServerProcess(
+            folder, config, environment={"DOCKER_HOST": engine.host} if engine else {}, **options
+        )
+        if engine:
+            server.use_docker(engine, IMAGES[image])
+        return server
+
+    return make
+
+
+def _serve(new_server, tmp_path_factory, config):
+    server = new_server(tmp_path_factory.mktemp("server"), config)
     yield server
     server.stop()
 
 
 def _use(server):
-    """Each test ends by checking that its sandboxes left no process, cgroup, descriptor or mount."""
+    """Each test ends by checking that its sandboxes left no process, cgroup, descriptor, mount or container."""
     harness = Harness(server)
     yield harness
     harness.clean_up()
     wait_until(lambda: all(_is_plumbing(process) for process in server.descendants()))
-    assert server.sandbox_cgroups() == []
+    assert server.sandbox_cgroups() == server.containers() == []
     wait_until(lambda: server.sandbox_descriptors() == [])
 
 
@@ -31,13 +79,13 @@ def _is_plumbing(process):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    yield from _serve(tmp_path_factory, {"sandbox": {"cleanup_interval": "1h"}})
+def server(new_server, tmp_path_factory):
+    yield from _serve(new_server, tmp_path_factory, {"sandbox": {"cleanup_interval": "1h"}})
 
 
 @pytest.fixture(scope="session")
-def server_without_gate(tmp_path_factory):
-    yield from _serve(tmp_path_factory, {"runtime": {"gate": False}})
+def server_without_gate(new_server, tmp_path_factory):
+    yield from _serve(new_server, tmp_path_factory, {"runtime": {"gate": False}})
 
 
 @pytest.fixture
@@ -56,12 +104,12 @@ def sandbox(harness):
 
 
 @pytest.fixture
-def own_server(tmp_path):
+def own_server(new_server, tmp_path):
     """Starts a server that the test may configure, stop and kill."""
     servers = []
 
     def start(config=None, **options):
-        servers.append(ServerProcess(tmp_path, config, **options))
+        servers.append(new_server(tmp_path, config, **options))
         return servers[-1]
 
     yield start

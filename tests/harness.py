@@ -2,7 +2,15 @@
 
 import grpc
 import pytest
-from agentfense import PatternType, Permission, PermissionRule, Sandbox, SandboxClient, get_preset
+from agentfense import (
+    PatternType,
+    Permission,
+    PermissionRule,
+    RuntimeType,
+    Sandbox,
+    SandboxClient,
+    get_preset,
+)
 from google.protobuf.message_factory import GetMessageClass
 from grpc_status import rpc_status
 
@@ -34,6 +42,8 @@ class Harness:
         """A started sandbox on a new codebase of `files`, or on the codebase of the sandbox `on`."""
         codebase = on.codebase if on else self.codebase(files)
         permissions = [*(get_preset(preset) if preset else []), *(sdk_rule(*rule) for rule in rules)]
+        if self.server.image:
+            options = {"runtime": RuntimeType.DOCKER, "image": self.server.image, **options}
         info = self.client.create_sandbox(codebase.id, permissions, **options)
         return Sandbox(self.client, self.client.start_sandbox(info.id), codebase)
 

@@ -1,6 +1,5 @@
 """Starts the real server for tests and benchmarks, and checks that it leaves nothing behind."""
 
-import hashlib
 import json
 import os
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from agentfense_runtimes.host_cgroup import own_cgroup
+from agentfense_runtimes.host_cgroup import cgroup_of
 
 CHECKOUT = Path(__file__).parents[1]
 SERVER = str(CHECKOUT / "bin" / "agentfense-server")
@@ -27,22 +26,53 @@ def wait_until(condition, seconds=10):
 
 
 class ServerProcess:
-    def __init__(self, folder, config=None, data=None):
+    def __init__(self, folder, config=None, data=None, environment=None, prefix=(), program=SERVER):
+        self._prefix, self._program = prefix, program
+        self.engine = self.image = None
+        # Unless a test names an engine, the server must not find one that the machine may have.
+        self._environment = {
+            "SERVER_SECRET": "s3cret",
+            "DOCKER_HOST": f"unix://{folder}/none",
+            **(environment or {}),
+        }
         self.data = data or folder / "data"
         self._config, self._log = folder / "config.yaml", folder / "server.log"
         self._config.write_text(json.dumps(config or {}))
         self.start()
 
     def start(self):
-        command = [SERVER, "--grpc-addr", "127.0.0.1:0", "--data-dir", self.data, "--config", self._config]
+        command = [
+            self._program,
+            "--grpc-addr",
+            "127.0.0.1:0",
+            "--http-addr",
+            "127.0.0.1:0",
+            "--data-dir",
+            self.data,
+            "--config",
+            self._config,
+        ]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                command, stderr=log, env={**os.environ, "SERVER_SECRET": "s3cret"}
+                [*self._prefix, *command], stderr=log, env={**os.environ, **self._environment}
             )
         wait_until(lambda: "serving gRPC" in self.log() or self.process.poll() is not None, 120)
         assert self.process.poll() is None, self.log()
-        self.endpoint = re.search(r"serving gRPC on (\S+),", self.log())[1]
+        self.endpoint, self.rest, self.instance = re.search(
+            r"gRPC on (\S+), REST on (\S+), as instance (\w+)", self.log()
+        ).groups()
         self._cgroups = self._own_cgroup_folders()
+
+    def use_docker(self, engine, image):
+        self.engine, self.image = engine, image
+
+    def containers(self, **options):
+        filters = {"label": f"agentfense.instance={self.instance}"}
+        return (
+            self.engine.client.containers.list(**{"all": True, **options}, filters=filters)
+            if self.engine
+            else []
+        )
 
     def log(self):
         return self._log.read_text()
@@ -51,7 +81,10 @@ class ServerProcess:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def sandbox_cgroups(self):
-        return [child for folder in self._cgroups for child in folder.iterdir() if child.is_dir()]
+        parents = [*self._cgroups]
+        for container in self.containers(all=False):
+            parents += map(Path, set(cgroup_of(container.attrs["State"]["Pid"]).folders.values()))
+        return [child for folder in parents for child in folder.glob("sb_*")]
 
     def sandbox_descriptors(self):
         """The kinds that only sandboxes need. A detached mount shows as a path from its own root."""
@@ -73,17 +106,17 @@ class ServerProcess:
 
     def stop(self, *, log_is_clean=True):
         descendants = self.descendants()
-        self.process.send_signal(signal.SIGTERM)
+        (descendants[0] if self._prefix else self.process).send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.log()
         assert ("Traceback" not in self.log()) == log_is_clean, self.log()
         assert not [process for process in descendants if _is_alive(process)]
+        assert self.containers() == []
         assert not [folder for folder in self._cgroups if folder.exists()]
         assert f"{self.data}/" not in Path("/proc/self/mountinfo").read_text()
 
     def _own_cgroup_folders(self):
-        name = f"agentfense-{hashlib.sha256(bytes(self.data.resolve())).hexdigest()[:12]}"
-        own = own_cgroup(self.process.pid)
-        folders = [Path(folder) for folder in set(own.child(name).folders.values())]
+        own = cgroup_of(self.process.pid)
+        folders = [Path(folder) for folder in set(own.child(f"agentfense-{self.instance}").folders.values())]
         assert all(folder.is_dir() for folder in folders)
         return folders
 

@@ -10,6 +10,8 @@ import pytest
 from tests.harness import error_of, output, programs
 from tests.server_process import wait_until
 
+pytestmark = pytest.mark.every_runtime
+
 # A command with input is launched on its own, and any other goes through a guest.
 both_ways = pytest.mark.parametrize("stdin", [None, "input"], ids=["guest", "launch"])
 
@@ -22,6 +24,7 @@ def test_streams_and_exit_code(sandbox, stdin):
 
 
 @both_ways
+@pytest.mark.any_image
 def test_env_and_workdir(sandbox, stdin):
     env = {"A": 'it\'s $x\n"q"', "odd.name": "1", "UID": "5", "HOME": "/tmp"}
     result = sandbox.exec("pwd; printenv A odd.name HOME", stdin, env, "src")
@@ -29,6 +32,7 @@ def test_env_and_workdir(sandbox, stdin):
     assert sandbox.exec('pwd; echo "[$A]"', stdin, workdir="/tmp").stdout == "/tmp\n[]\n"
 
 
+@pytest.mark.any_image
 def test_stdin(sandbox):
     text = "é\0" * 3_000_000
     assert (
@@ -59,6 +63,7 @@ def test_a_bad_request_runs_nothing(harness, sandbox, fields):
 @both_ways
 @pytest.mark.parametrize("env", [None, {"A": "1"}])
 @pytest.mark.parametrize("size", [1, 3000, 1_000_000])
+@pytest.mark.any_image
 def test_a_command_of_any_length_arrives_whole(sandbox, size, env, stdin):
     text = "é'\\\x01$" * size
     result = sandbox.exec(f"sha256sum <<'END'\n{text}\nEND", stdin, env)
@@ -110,6 +115,7 @@ def test_long_output_keeps_its_head_and_tail(sandbox, filler):
         assert text.startswith("first\n") and text.endswith("last\n") and "bytes truncated" in text
 
 
+@pytest.mark.any_image
 def test_a_stream_is_exact(harness, sandbox):
     streams = {1: b"", 2: b""}
     command = "head -c 9000000 /dev/urandom | tee data; printf '\\377' >&2"
@@ -138,6 +144,7 @@ def test_a_slow_reader_holds_the_command_back_but_not_its_timeout(harness, sandb
 
 
 @both_ways
+@pytest.mark.any_image
 def test_a_background_child_lives_on_and_may_keep_writing(sandbox, stdin):
     command = "(until [ -e /tmp/go ]; do sleep 0.01; done; seq 300000; echo ok > /tmp/after) & echo started"
     assert sandbox.exec(command, stdin).stdout == "started\n"
@@ -147,6 +154,7 @@ def test_a_background_child_lives_on_and_may_keep_writing(sandbox, stdin):
 
 
 @both_ways
+@pytest.mark.any_image
 def test_a_timeout_kills_all_that_the_command_started_and_nothing_else(harness, sandbox, stdin):
     output(sandbox, "sleep 500 &")
     command = (
@@ -159,6 +167,7 @@ def test_a_timeout_kills_all_that_the_command_started_and_nothing_else(harness, 
 
 @pytest.mark.parametrize("method", ["Exec", "ExecStream"])
 @pytest.mark.cgroup_v2
+@pytest.mark.any_image
 def test_a_cancel_kills_all_that_the_command_started(harness, sandbox, method):
     output(sandbox, "sleep 500 &")
     request = harness.request(method, sandbox_id=sandbox.id, command="setsid sleep 600 & sleep 700")
@@ -168,6 +177,7 @@ def test_a_cancel_kills_all_that_the_command_started(harness, sandbox, method):
     wait_until(lambda: programs(sandbox) == ["500"])
 
 
+@pytest.mark.any_image
 def test_commands_run_side_by_side(sandbox):
     meet = "touch /tmp/{0}; until [ $(ls /tmp | wc -l) = 20 ]; do sleep 0.05; done; echo {0}"
     with ThreadPoolExecutor(20) as pool:
@@ -176,7 +186,10 @@ def test_commands_run_side_by_side(sandbox):
 
 
 def assert_confined(sandbox):
-    assert output(sandbox, "id -un; cat /proc/1/comm; hostname") == "agent\ncat\nsandbox\n"
+    assert (
+        output(sandbox, "id -un; hostname; grep -c CapBnd:.0000000000000000 /proc/1/status")
+        == "agent\nsandbox\n1\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -209,6 +222,7 @@ def test_nothing_leaves_the_sandbox_unusable(harness, sandbox, command):
     assert sandbox.refresh().status.value == "running"
 
 
+@pytest.mark.any_image
 def test_orphans_are_reaped(sandbox):
     output(sandbox, "for i in 1 2 3; do (true &); done")
     wait_until(lambda: "Z" not in output(sandbox, "cut -d' ' -f3 /proc/[0-9]*/stat; true"))

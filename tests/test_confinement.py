@@ -8,6 +8,8 @@ import pytest
 
 from tests.harness import RESULTS_ONLY, output
 
+pytestmark = pytest.mark.every_runtime
+
 
 @pytest.fixture(params=["guest", "launch", "session"])
 def inside(request, harness):
@@ -19,6 +21,7 @@ def inside(request, harness):
 
 
 @pytest.mark.cgroup_v2
+@pytest.mark.any_image
 def test_an_unprivileged_user_with_no_way_up(inside):
     status = dict(line.split(":", 1) for line in inside("cat /proc/self/status").stdout.splitlines())
     assert {status[name].strip() for name in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")} == {"0" * 16}
@@ -27,6 +30,7 @@ def test_an_unprivileged_user_with_no_way_up(inside):
 
 
 @pytest.mark.cgroup_v2
+@pytest.mark.any_image
 def test_its_own_namespaces(inside):
     for name in ("pid", "net", "ipc", "uts", "mnt", "cgroup"):
         own = inside(f"readlink /proc/self/ns/{name}").stdout.strip()
@@ -36,7 +40,17 @@ def test_its_own_namespaces(inside):
 def test_none_of_the_servers_environment(inside):
     assert "s3cret" not in inside("env; cat /proc/[0-9]*/environ").stdout
     names = set(inside("env | cut -d= -f1").stdout.split())
-    assert names == {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "PWD", "SHLVL", "_"}
+    assert names - {"HOSTNAME", "PIP_BREAK_SYSTEM_PACKAGES"} == {
+        "PATH",
+        "HOME",
+        "USER",
+        "LOGNAME",
+        "SHELL",
+        "LANG",
+        "PWD",
+        "SHLVL",
+        "_",
+    }
 
 
 def errno_of(inside, name, *arguments):
@@ -86,6 +100,7 @@ print(socket.socket().connect_ex(("127.0.0.1", {on_host.getsockname()[1]})), *(n
         assert sandbox.exec("python3 -", script).stdout == f"{errno.ECONNREFUSED} lo\n"
 
 
+@pytest.mark.bubblewrap_only
 def test_the_file_system(with_and_without_gate):
     sandbox = with_and_without_gate.sandbox(labels=RESULTS_ONLY)
     for path in (
@@ -105,6 +120,7 @@ def test_the_file_system(with_and_without_gate):
     assert sandbox.run(f"ls -d /etc/shadow /root /sys {with_and_without_gate.server.data}").stdout == ""
 
 
+@pytest.mark.any_image
 def test_tmp_and_home_are_private_and_last_as_long_as_the_sandbox(harness):
     first = harness.sandbox()
     output(first, "echo 1 > /tmp/a; echo 2 > ~/b; echo 3 > /dev/shm/c")

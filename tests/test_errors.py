@@ -12,6 +12,8 @@ from agentfense_proto.methods import METHODS
 from agentfense_server.output_capture import Capture, fit
 from tests.harness import RESULTS_ONLY, Harness, output
 
+pytestmark = pytest.mark.every_runtime
+
 FILES = {"pkg/__init__.py": "", "pkg/mod.py": "x = 1", "a.txt": "1"}
 
 
@@ -97,6 +99,7 @@ def test_an_error_always_fits_in_the_trailers(read_only):
             read_only.run(command)
 
 
+@pytest.mark.bubblewrap_only
 def test_docker_is_never_swapped_for_bubblewrap(harness):
     with pytest.raises(agentfense.InvalidConfigurationError, match="needs an image"):
         harness.sandbox(runtime=agentfense.RuntimeType.DOCKER)
@@ -130,12 +133,14 @@ def test_status_details_are_standard_error_info(harness, sandbox):
 
 
 @pytest.mark.parametrize("kind", errors.ERRORS_BY_CODE.values())
+@pytest.mark.bubblewrap_only
 def test_each_error_survives_its_wire_form(kind):
     sent = kind(hint="fix", **{name: cast(7) for name, cast in kind.attribute_types().items()})
     received = from_status(to_status(sent))
     assert (type(received), received.attributes(), str(received)) == (kind, sent.attributes(), str(sent))
 
 
+@pytest.mark.bubblewrap_only
 def test_the_hierarchy_is_that_of_the_published_sdk():
     for name, theirs in vars(agentfense.exceptions).items():
         if isinstance(theirs, type) and issubclass(theirs, agentfense.SandboxError):
@@ -143,6 +148,7 @@ def test_the_hierarchy_is_that_of_the_published_sdk():
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.bubblewrap_only
 def test_captured_output_is_whole_or_marked_and_within_budget(seed):
     rng = random.Random(seed)
     budget, captures, sent = 2000, (Capture(2100), Capture(2100)), [b"", b""]

@@ -10,7 +10,10 @@ from agentfense_proto.codebase_pb2 import UploadChunk
 from tests.harness import error_of, output
 from tests.server_process import wait_until
 
+pytestmark = pytest.mark.every_runtime
 
+
+@pytest.mark.any_image
 def test_writes_and_uploads_meet(sandbox):
     output(sandbox, "mkdir -p a/b && echo one > a/b/c && ln -s b/c a/link && mkdir empty")
     assert sandbox.read_file("a/b/c") == "one\n"
@@ -50,6 +53,7 @@ def test_modes_and_times_travel_between_sandboxes(harness):
 @pytest.mark.parametrize(
     "name", ["a b", "ünï/çødé ☃", "-rf", "a\nb", "a\\b", "$(x) 'q' \"d\"", "..a/b..", "n" * 255, "a:b,c"]
 )
+@pytest.mark.any_image
 def test_any_legal_name_works(harness, name):
     sandbox = harness.sandbox({name: "1"})
     assert output(sandbox, 'cat "./$F"; echo -n 2 > "./$F"', env={"F": name}) == "1"

@@ -9,6 +9,8 @@ from agentfense_policies.rules import Level
 from tests.harness import RESULTS_ONLY, output
 from tests.policy_examples import policy
 
+pytestmark = [pytest.mark.every_runtime, pytest.mark.any_image]
+
 FOLDERS = ["a", "b", "c"]
 FILES = ["x", "y", "id.key", "v.lock"]
 RULES = [

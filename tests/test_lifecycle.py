@@ -8,7 +8,10 @@ import pytest
 from tests.harness import Harness, output, programs
 from tests.server_process import wait_until
 
+pytestmark = pytest.mark.every_runtime
 
+
+@pytest.mark.bubblewrap_only
 def test_from_pending_to_gone(harness):
     codebase = harness.codebase({"a": "1"})
     client = harness.client
@@ -74,6 +77,7 @@ def test_stops_and_starts_race_with_commands(sandbox):
 
 
 @pytest.mark.parametrize("victim", ["cat", "launcher"])
+@pytest.mark.bubblewrap_only
 def test_a_kill_from_outside_gives_a_true_status(harness, sandbox, victim):
     output(sandbox, "echo 1 > kept")
     (process,) = [
@@ -113,6 +117,7 @@ def test_the_sweep_ends_an_expired_sandbox_and_keeps_its_work(own_server):
 
 
 @pytest.mark.parametrize("kind", ["Codebases", "Sandboxes"])
+@pytest.mark.bubblewrap_only
 def test_paging(harness, kind):
     client, other = harness.client, harness.codebase()
     if kind == "Codebases":

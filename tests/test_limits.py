@@ -4,7 +4,7 @@ from agentfense import ResourceLimits
 
 from tests.harness import Harness, output, programs
 
-pytestmark = pytest.mark.cgroup_v2
+pytestmark = [pytest.mark.cgroup_v2, pytest.mark.every_runtime]
 
 MEBIBYTE = 1 << 20
 HOG = "python3 -S -c 'bytes(1).join([b\"x\" * (300 << 20)] * 2)'"
@@ -73,6 +73,7 @@ def test_files_in_tmp_do_not_count_as_memory(harness):
 
 
 @pytest.mark.parametrize("pids", [8, 64])
+@pytest.mark.any_image
 def test_a_refused_fork_is_an_error_and_frees_its_pids(harness, pids):
     sandbox = limited(harness, pids=pids)
     error = harness.error("Exec", sandbox_id=sandbox.id, command="sh -c 'while :; do sleep 600 & done'")
@@ -123,6 +124,7 @@ def test_an_impossible_limit_is_refused(harness, asked):
         harness.sandbox(resources=ResourceLimits(**asked))
 
 
+@pytest.mark.bubblewrap_only
 def test_a_limit_that_the_kernel_refuses_fails_the_start(own_server):
     harness = Harness(own_server({"limits": {"cpu_quota": 5}}))
     with pytest.raises(agentfense.SandboxError, match="cannot be enforced"):

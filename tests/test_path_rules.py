@@ -11,6 +11,8 @@ from agentfense_policies.rules import Level
 from tests.harness import RESULTS_ONLY, Harness, output, sdk_rule
 from tests.policy_examples import CASES, policy, random_path, random_rules
 
+pytestmark = pytest.mark.every_runtime
+
 PROBE = """
 import json, os, sys
 
@@ -111,6 +113,7 @@ def test_a_hidden_name_answers_the_same_whether_or_not_it_exists(harness, name):
 
 
 @pytest.mark.cgroup_v2
+@pytest.mark.any_image
 def test_rules_hold_for_new_names(harness):
     sandbox = harness.sandbox({}, None, [("**/*.md", "write")])
     output(sandbox, "echo hi > notes.md")
@@ -161,6 +164,7 @@ PROTECTING = [("**/*.py", "read"), ("**/*.txt", "view"), ("**/*.key", "none")]
         "cat ../workspace/../stage/* /workspace/../tree/keep/id.key; grep -rs SECRET /workspace /run /etc /tmp",
     ],
 )
+@pytest.mark.any_image
 def test_no_trick_reads_a_hidden_file_or_changes_a_protected_one(
     with_and_without_gate, attempt, arrives_later
 ):
@@ -211,6 +215,7 @@ def test_catch_up_cannot_be_steered_out_of_the_workspace(with_and_without_gate, 
     "command", ["rm -rf app", "mv app elsewhere", "rm -rf app; mkdir app", "rm -rf app; echo x > app"]
 )
 @pytest.mark.cgroup_v2
+@pytest.mark.any_image
 def test_hidden_files_outlive_their_folder(with_and_without_gate, command):
     sandbox = with_and_without_gate.sandbox(
         {"app/a.py": "1", "app/.env": "2", "app/deep/id.key": "3"}, "development"
@@ -222,6 +227,7 @@ def test_hidden_files_outlive_their_folder(with_and_without_gate, command):
     assert with_and_without_gate.kept(sandbox.codebase_id) == ([("app", b"x\n")] if "echo" in command else [])
 
 
+@pytest.mark.any_image
 def test_a_rename_may_not_carry_files_to_forbidden_names(harness):
     sandbox = harness.sandbox({"a/x.py": "1"}, rules=[("/b/*.py", "none")])
     with pytest.raises(agentfense.PermissionDeniedError, match=r"b/x\.py"):
@@ -239,6 +245,7 @@ def test_publish_keeps_what_it_refuses(server_without_gate):
 
 
 @pytest.mark.cgroup_v2
+@pytest.mark.any_image
 def test_a_write_rule_makes_its_folder(harness):
     sandbox = harness.sandbox({"a.py": "1"}, "agent-safe")
     assert output(sandbox, "readlink /output; ls") == "/workspace/output\na.py\noutput\ntmp\n"

@@ -8,6 +8,8 @@ import pytest
 from tests.harness import output, programs
 from tests.server_process import wait_until
 
+pytestmark = pytest.mark.every_runtime
+
 SOON = timedelta(seconds=0.2)
 PATIENT = timedelta(seconds=10)
 
@@ -73,6 +75,7 @@ def test_awkward_commands_neither_hang_nor_break_it(sandbox, shell, command, std
 
 
 @pytest.mark.parametrize("command", ENDLESS)
+@pytest.mark.any_image
 def test_a_timeout_ends_the_command_and_spares_the_shell_and_its_jobs(sandbox, session, command):
     session.exec("X=kept; sleep 500 &")
     with pytest.raises(agentfense.CommandTimeoutError):
@@ -83,6 +86,7 @@ def test_a_timeout_ends_the_command_and_spares_the_shell_and_its_jobs(sandbox, s
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.any_image
 def test_one_shell_outlives_many_timeouts(session, seed):
     rng = random.Random(seed)
     for number in range(25):
@@ -98,6 +102,7 @@ def test_a_shell_that_cannot_be_interrupted_is_closed(harness, sandbox, session)
     assert harness.error("SessionExec", session_id=session.id, command="true").code == "session_closed"
 
 
+@pytest.mark.any_image
 def test_a_jobs_later_output_is_not_the_next_commands(session):
     session.exec("(until [ -e /tmp/go ]; do sleep 0.01; done; seq 200000; touch /tmp/done) &")
     assert session.exec("touch /tmp/go; wait; ls /tmp", PATIENT).stdout == "done\ngo\n"
@@ -106,6 +111,7 @@ def test_a_jobs_later_output_is_not_the_next_commands(session):
 @pytest.mark.parametrize(
     ("command", "code"), [("exit 3", 3), ("set -e; false", 1), ("kill -9 $$", 137), ("exec true", 0)]
 )
+@pytest.mark.any_image
 def test_when_the_shell_exits(harness, session, command, code):
     result = session.exec(f"echo last; {command}")
     assert (result.stdout, result.exit_code) == ("last\n", code)
@@ -139,12 +145,14 @@ def test_closing_ends_a_running_command(sandbox, session):
             running.result()
 
 
+@pytest.mark.any_image
 def test_calls_on_one_session_take_turns(session):
     with ThreadPoolExecutor(8) as pool:
         results = pool.map(lambda _: int(session.exec("n=$((n + 1)); echo $n").stdout), range(40))
     assert sorted(results) == list(range(1, 41))
 
 
+@pytest.mark.any_image
 def test_a_session_streams_and_shares_files(harness, sandbox, session):
     session.exec("cd src")
     sandbox.write_file("src/in", "uploaded")

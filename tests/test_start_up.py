@@ -6,8 +6,6 @@ import sys
 
 import pytest
 
-from agentfense_proto.errors import InvalidConfigurationError
-from agentfense_server.config import load_config
 from tests.server_process import SERVER
 
 
@@ -19,6 +17,8 @@ def refusal(tmp_path):
         (tmp_path / "config.yaml").write_text(config)
         defaults = [
             "--grpc-addr",
+            "127.0.0.1:0",
+            "--http-addr",
             "127.0.0.1:0",
             "--data-dir",
             tmp_path / "data",
@@ -75,9 +75,10 @@ def test_only_loopback(refusal, flag, address):
     assert "not a loopback address" in refusal(flag, address)
 
 
-def test_a_port_in_use(refusal):
+@pytest.mark.parametrize("flag", ["--grpc-addr", "--http-addr"])
+def test_a_port_in_use(refusal, flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert "Cannot listen" in refusal("--grpc-addr", f"127.0.0.1:{taken.getsockname()[1]}")
+        assert "Cannot listen" in refusal(flag, f"127.0.0.1:{taken.getsockname()[1]}")
 
 
 def test_a_second_server_on_one_data_folder(refusal, server):
@@ -103,26 +104,8 @@ def test_a_uid_of_the_host_is_refused(refusal):
     assert "'daemon'" in refusal(config="runtime: {uid: 1}")
 
 
-def test_flags_override_the_file(tmp_path):
-    text = "\ufeffserver:\r\n  grpc_addr: localhost:1\r\n  http_addr: ':2'\r\nruntime:\r\n  max_timeout: 1h30m\r\nexec:\r\n"
-    (tmp_path / "c.yaml").write_bytes(f"{text}limits: {{memory: 1.5 GiB}}".encode())
-    config = load_config(tmp_path / "c.yaml", {"server.grpc_addr": "[::1]:3"})
-    assert (config.server.grpc_addr, config.server.http_addr) == ("[::1]:3", "localhost:2")
-    assert (config.runtime.max_timeout, config.limits.memory) == (5400, 3 << 29)
-
-
-@pytest.mark.parametrize(
-    ("text", "named"),
-    [
-        ("server: {grpc_adr: x}", "server.grpc_adr: unknown key"),
-        ("runtime: {default_timeout: soon}", "runtime.default_timeout: 'soon'"),
-        ("limits: {memory: 512x}", "limits.memory: '512x'"),
-        ("- a", "top level"),
-        (None, "No such file"),
-    ],
-)
-def test_a_bad_configuration_is_named(tmp_path, text, named):
-    if text:
-        (tmp_path / "c.yaml").write_text(text)
-    with pytest.raises(InvalidConfigurationError, match=named):
-        load_config(tmp_path / "c.yaml", {})
+def test_a_folder_that_another_user_made_in_a_shared_place_is_refused(refusal, tmp_path):
+    (tmp_path / "shared/theirs").mkdir(parents=True)
+    (tmp_path / "shared").chmod(0o1777)
+    os.chown(tmp_path / "shared/theirs", 1234, 1234)
+    assert "another user" in refusal(config=f"storage: {{mount_path: {tmp_path}/shared/theirs/mounts}}")

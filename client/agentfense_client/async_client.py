@@ -175,7 +175,7 @@ class AsyncSandboxClient(CodebaseCalls):
             secrets.token_hex(12),
         )
         await self._connection.run_command(
-            "StartCommand", **fields, stdin_bytes=messages.as_bytes(stdin), command_id=command_id
+            "StartCommand", **fields, stdin_bytes=messages.as_bytes(stdin or b""), command_id=command_id
         )
         return AsyncBackgroundCommand(self._connection, sandbox_id, command_id, command)
 
@@ -263,5 +263,5 @@ class AsyncSandboxClient(CodebaseCalls):
 def _inline(stdin: Input | None) -> bytes | None:
     """None if it is to be streamed."""
     if stdin is None or (isinstance(stdin, str | bytes) and len(stdin) <= _LARGEST_INLINE_STDIN):
-        return messages.as_bytes(stdin)
+        return messages.as_bytes(stdin or b"")
     return None

@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from agentfense_client import messages
-from agentfense_client.connection import Connection, Requests, message_for
+from agentfense_client.connection import Connection, message_for
 from agentfense_client.messages import Seconds
+from agentfense_client.transport import Requests
 from agentfense_client.types import ExecResult, NewOutput, Output
-from agentfense_proto.errors import OutputLimitError, SandboxError
+from agentfense_proto.errors import InvalidConfigurationError, OutputLimitError, SandboxError
 from agentfense_proto.sandbox_pb2 import ExecInput, ExecOutput, ReadCommandResponse
 from agentfense_proto.tree_chunks import PART_BYTES
 
@@ -85,7 +86,7 @@ class AsyncCommand:
 
     async def signal(self, signal: int | str = "SIGTERM") -> None:
         """Sends it to every process that the command started. A number is read as this system's."""
-        name = signal if isinstance(signal, str) else signals.Signals(signal).name
+        name = next((each.name for each in signals.Signals if each == signal), str(signal))
         await self._connection.run_command("ControlCommand", **self._address, signal=name)
 
 
@@ -94,7 +95,7 @@ class AsyncInteraction(AsyncCommand):
 
     def __init__(self, connection: Connection, start: dict[str, Any], stdin: Input) -> None:
         super().__init__(connection, start["sandbox_id"], start["command_id"], start["command"])
-        self.has_started = False
+        self.has_started = self._was_begun = False
         self._start, self._stdin = message_for("Interact", start=start), stdin
 
     async def resize(self, rows: int, columns: int) -> None:
@@ -113,6 +114,11 @@ class AsyncInteraction(AsyncCommand):
         return await collected(self.events(), self.command, max_output_bytes)
 
     async def _responses(self) -> AsyncGenerator[ExecOutput, None]:
+        if self._was_begun:
+            raise InvalidConfigurationError(
+                "This command has already run", hint="Call interact() for another run."
+            )
+        self._was_begun = True
         # The input can be read only once, so it is the server's presence that is tried again, not this call.
         await self._connection.call("GetSandbox", sandbox_id=self._address["sandbox_id"])
         stdin = self._stdin
@@ -120,7 +126,7 @@ class AsyncInteraction(AsyncCommand):
             self._async_inputs(stdin) if isinstance(stdin, AsyncIterable) else self._inputs(stdin)
         )
         try:
-            async with aclosing(self._connection.responses("Interact", requests.messages)) as responses:
+            async with aclosing(self._connection.responses("Interact", requests)) as responses:
                 async for response in responses:
                     self.has_started = True
                     if requests.failure:

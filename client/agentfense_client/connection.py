@@ -2,12 +2,9 @@
 
 from collections.abc import (
     AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
     Awaitable,
     Callable,
     Iterable,
-    Iterator,
 )
 from contextlib import aclosing
 from itertools import count
@@ -17,7 +14,7 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from agentfense_client.retry import RetryPolicy
-from agentfense_client.transport import Transport
+from agentfense_client.transport import Requests, Transport
 from agentfense_proto import errors
 from agentfense_proto.error_wire import from_serialized_status
 from agentfense_proto.methods import METHODS
@@ -44,33 +41,6 @@ def was_never_sent(error: errors.SandboxError) -> bool:
 def certainly_did_not_start(error: errors.SandboxError) -> bool:
     """An error that follows a command comes inside its result, so never through here."""
     return was_never_sent(error) or isinstance(error, _REFUSED_BEFORE_THE_START)
-
-
-class Requests:
-    """A stream of requests whose source may fail, as a file that cannot be read does.
-
-    gRPC would log such an exception and hide it. Here it ends the stream short, which the server refuses,
-    and is raised in place of that refusal.
-    """
-
-    def __init__(self, source: Iterable[Any] | AsyncIterable[Any]) -> None:
-        self.failure: Exception | None = None
-        self.messages = (
-            self._from_async(source) if isinstance(source, AsyncIterable) else self._from_sync(source)
-        )
-
-    def _from_sync(self, source: Iterable[Any]) -> Iterator[Any]:
-        try:
-            yield from source
-        except Exception as error:
-            self.failure = error
-
-    async def _from_async(self, source: AsyncIterable[Any]) -> AsyncIterator[Any]:
-        try:
-            async for message in source:
-                yield message
-        except Exception as error:
-            self.failure = error
 
 
 class Connection:
@@ -104,7 +74,7 @@ class Connection:
         """One attempt."""
         requests = Requests(source)
         try:
-            return await self._once(name, requests.messages)
+            return await self._once(name, requests)
         except errors.SandboxError as error:
             if requests.failure:
                 raise requests.failure from None

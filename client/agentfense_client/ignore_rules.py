@@ -13,11 +13,26 @@ DEFAULT_IGNORE_PATTERNS = [
     *("node_modules", "venv", ".venv", ".tox"),
     *("__pycache__", "*.pyc", "*.pyo", "*.egg-info", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
 ]
+_POSIX_CLASSES = {
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "alpha": "a-zA-Z",
+    "alnum": "a-zA-Z0-9",
+    "xdigit": "0-9a-fA-F",
+    "blank": " \t",
+    "space": " \t-\r",
+}
 GITIGNORE, SANDBOXIGNORE = ".gitignore", ".sandboxignore"
 
 
 def read_ignore_file(path: Path | str) -> list[str]:
     return re.split(r"\r?\n", Path(path).read_bytes().decode("utf-8-sig", "surrogateescape"))
+
+
+def _spelled_out(line: str) -> str:
+    line = re.sub(r"\[:(\w+):\]", lambda found: _POSIX_CLASSES.get(found[1], found[0]), line)
+    return re.sub(r"/\*\*(/? *)$", r"/**/*\1", line)
 
 
 class _List:
@@ -32,8 +47,8 @@ class _List:
         self._ignores, expressions = [], []
         for line in reversed(list(lines)):  # The last one that matches decides.
             try:
-                pattern = GitIgnoreSpecPattern(re.sub(r"/\*\*(/? *)$", r"/**/*\1", line))
-            except ValueError:
+                pattern = GitIgnoreSpecPattern(_spelled_out(line))
+            except (ValueError, re.error):
                 continue  # In git, such a line matches nothing.
             if pattern.regex is not None:
                 expression = str(pattern.regex.pattern).replace("(?P<ps_d>/)", r"/\Z").replace("|$)", r"|\Z)")
@@ -56,6 +71,8 @@ class IgnoreRules(NamedTuple):
 
     @classmethod
     def starting_with(cls, patterns: Iterable[str] | None, *, use_defaults: bool = True) -> "IgnoreRules":
+        if isinstance(patterns, str):  # Taken apart, "*.log" would ignore everything.
+            patterns = [patterns]
         return cls(
             (_List(patterns),) if patterns else (), (), (_List(DEFAULT_IGNORE_PATTERNS),) * use_defaults, ()
         )

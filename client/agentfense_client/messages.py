@@ -1,5 +1,6 @@
 """Converts between the client's values and wire messages."""
 
+import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -18,8 +19,10 @@ Seconds = timedelta | float
 def duration(value: Seconds | None) -> dict[str, int] | None:
     if value is None:
         return None
-    nanoseconds = round((value.total_seconds() if isinstance(value, timedelta) else value) * 1e9)
-    return dict(zip(("seconds", "nanos"), divmod(nanoseconds, 10**9), strict=True))
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not isinstance(seconds, int | float) or not math.isfinite(seconds):
+        raise InvalidConfigurationError(f"{value!r} is not a time", hint="Pass seconds, a timedelta or None.")
+    return dict(zip(("seconds", "nanos"), divmod(round(seconds * 1e9), 10**9), strict=True))
 
 
 def rule_messages(rules: Iterable[RuleLike]) -> list[common_pb2.PermissionRule]:
@@ -52,8 +55,10 @@ def exec_fields(
     }
 
 
-def as_bytes(data: str | bytes | None) -> bytes:
-    return data.encode() if isinstance(data, str) else bytes(data or b"")
+def as_bytes(data: str | bytes) -> bytes:
+    if not isinstance(data, str | bytes | bytearray | memoryview):
+        raise InvalidConfigurationError(f"Content must be text or bytes, not {type(data).__name__}")
+    return data.encode() if isinstance(data, str) else bytes(data)
 
 
 def rules(messages: Iterable[common_pb2.PermissionRule]) -> list[types.PermissionRule]:

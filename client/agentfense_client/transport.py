@@ -6,8 +6,8 @@ Over `BlockingTransport` those never suspend, so the synchronous classes run the
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -28,6 +28,52 @@ _OPTIONS = [
 ]
 
 
+class Requests:
+    """A stream of requests whose source may fail, as a file that cannot be read does.
+
+    gRPC would log such an exception and hide it. Here it cancels the call, and is left in `failure`.
+    """
+
+    def __init__(self, source: Iterable[Any] | AsyncIterator[Any]) -> None:
+        self.failure: Exception | None = None
+        self._source = source
+        self._call: Future[Any] = Future()
+        self._awaited: Future[Any] = Future()
+
+    def send_with(self, method: Callable[[Iterator[Any]], Any]) -> Any:
+        """Returns the call."""
+        source = self._source
+        messages = (
+            self._from_loop(source, asyncio.get_running_loop())
+            if isinstance(source, AsyncIterator)
+            else source
+        )
+        call = method(self._guarded(messages))
+        self._call.set_result(call)
+        call.add_done_callback(lambda _: self._awaited.cancel())
+        return call
+
+    def _guarded(self, messages: Iterable[Any]) -> Iterator[Any]:
+        try:
+            yield from messages
+        except Exception as error:
+            self.failure = error
+            self._call.result().cancel()
+
+    def _from_loop(self, messages: AsyncIterator[Any], loop: asyncio.AbstractEventLoop) -> Iterator[Any]:
+        async def take() -> Any:
+            return await anext(messages, None)
+
+        with suppress(CancelledError):  # The call has ended, or the loop is closing.
+            while not loop.is_closed():
+                self._awaited = asyncio.run_coroutine_threadsafe(take(), loop)
+                if self._call.result().done():
+                    self._awaited.cancel()
+                if (message := self._awaited.result()) is None:
+                    return
+                yield message
+
+
 class Transport(ABC):
     """Connects at the first call, and again at the first after `close`."""
 
@@ -40,7 +86,7 @@ class Transport(ABC):
 
     @abstractmethod
     async def call(self, name: str, request: Any) -> Any:
-        """`request` is a message, or an iterable of them for a method that streams its requests."""
+        """`request` is a message, or `Requests` for a method that streams its requests."""
 
     @abstractmethod
     def responses(self, name: str, request: Any) -> AsyncGenerator[Any, None]:
@@ -84,10 +130,17 @@ class BlockingTransport(Transport):
     _grpc = grpc
 
     async def call(self, name: str, request: Any) -> Any:
-        return self._method(name)(request)
+        if not isinstance(request, Requests):
+            return self._method(name)(request)
+        call = request.send_with(self._method(name).future)
+        try:
+            return _result_of(call)
+        finally:
+            call.cancel()
 
     async def responses(self, name: str, request: Any) -> AsyncGenerator[Any, None]:
-        call = self._method(name)(request)
+        method = self._method(name)
+        call = request.send_with(method) if isinstance(request, Requests) else method(request)
         try:
             for response in call:
                 yield response
@@ -119,17 +172,15 @@ class AsyncioTransport(Transport):
         self._blocking = BlockingTransport(endpoint, secure)
 
     async def call(self, name: str, request: Any) -> Any:
-        if not METHODS[name].client_streaming:
+        if not isinstance(request, Requests):
             return await self._method(name)(request)
-        call = self._blocking._method(name).future(request)
+        call = request.send_with(self._blocking._method(name).future)
         with _in_own_thread(call) as run:
-            return await run(call.result)
+            return await run(lambda: _result_of(call))
 
     async def responses(self, name: str, request: Any) -> AsyncGenerator[Any, None]:
-        if METHODS[name].client_streaming:
-            if isinstance(request, AsyncIterator):
-                request = _from_loop(request, asyncio.get_running_loop())
-            call = self._blocking._method(name)(request)
+        if isinstance(request, Requests):
+            call = request.send_with(self._blocking._method(name))
             with _in_own_thread(call) as run:
                 while (response := await run(lambda: next(call, None))) is not None:
                     yield response
@@ -164,13 +215,8 @@ def _in_own_thread(call: Any) -> Iterator[Callable[[Callable[[], Any]], Awaitabl
         thread.shutdown(wait=False)
 
 
-def _from_loop(messages: AsyncIterator[Any], loop: asyncio.AbstractEventLoop) -> Iterator[Any]:
-    async def take() -> Any:
-        return await anext(messages, None)
-
-    with suppress(CancelledError):  # The loop is closing.
-        while (
-            not loop.is_closed()
-            and (message := asyncio.run_coroutine_threadsafe(take(), loop).result()) is not None
-        ):
-            yield message
+def _result_of(call: Any) -> Any:
+    try:
+        return call.result()
+    except grpc.FutureCancelledError:
+        raise call from None  # It is also an RpcError, with the status CANCELLED.

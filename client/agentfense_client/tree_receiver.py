@@ -1,11 +1,14 @@
 """Writes a downloaded tree. Its names and links come from a sandbox, so none may lead outside."""
 
+import itertools
 import os
 import re
 import secrets
 import stat
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -34,7 +37,11 @@ class TreeReceiver:
         self.transfer = Transfer()
         self._root = os.path.realpath(destination)
         self._own_name = source.rstrip("/").rpartition("/")[2] or "."
+        self._destination = os.fspath(destination)
+        self._is_spelled_as_folder = self._destination.endswith(("/", os.sep))
         self._progress = progress
+        self._writing = threading.Lock()
+        self._is_abandoned = False
         self._real_folders: set[str] = set()
         self._folders: list[tuple[str, TreeEntry]] = []
         self._symlinks: list[tuple[str, TreeEntry]] = []
@@ -43,20 +50,28 @@ class TreeReceiver:
     def add(self, entries: Iterable[TreeEntry], is_last: bool) -> None:
         try:
             for entry in entries:
-                self._add(entry)
+                self._unless_abandoned(partial(self._add, entry))
             if is_last:
-                self._finish()
+                self._unless_abandoned(self._finish)
         except OSError as error:
             raise DownloadError(file_path=str(error.filename or self._root), details=error.strerror) from None
         if self._progress:
             self._progress(self.transfer)
 
     def abandon(self) -> None:
-        if incoming := self._incoming:
-            self._incoming = None
+        """May be called while another thread is in `add`. Nothing is written afterwards."""
+        with self._writing:
+            self._is_abandoned = True
+            incoming, self._incoming = self._incoming, None
+        if incoming:
             with suppress(OSError):
                 incoming.file.close()
             os.unlink(incoming.staged)
+
+    def _unless_abandoned(self, step: Callable[[], None]) -> None:
+        with self._writing:
+            if not self._is_abandoned:
+                step()
 
     def _add(self, entry: TreeEntry) -> None:
         if entry.kind != TreeEntry.KIND_MORE_DATA:
@@ -68,7 +83,7 @@ class TreeReceiver:
                 self._symlinks.append((path, entry))
             elif entry.kind == TreeEntry.KIND_FILE:
                 target = self._place_for(path)
-                staged = os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.part")
+                staged = _staged_beside(target)
                 self._incoming = _Incoming(open(staged, "xb"), staged, target, entry)  # noqa: SIM115
             else:
                 self.transfer.skipped[path] = "the sandbox's rules do not let it be read"
@@ -87,25 +102,23 @@ class TreeReceiver:
         self._complete_file()
         if not self.transfer.files:
             self._folder("")
-        made = [(path, link) for path, entry in self._symlinks if (link := self._symlink(path, entry))]
-        # A link can lead outside by way of other links, so each is judged once all are there.
-        leaving = [
-            (path, link) for path, link in made if not Path(os.path.realpath(link)).is_relative_to(self._root)
-        ]
-        for path, link in leaving:
-            os.unlink(link)
-            self.transfer.skipped[path] = "it is a symlink that leads outside the destination"
+        for path, entry in self._symlinks:
+            self._symlink(path, entry)
         for folder, entry in reversed(self._folders):
             _set_mode_and_time(folder, entry, 0o700)
 
-    def _symlink(self, path: str, entry: TreeEntry) -> str | None:
+    def _symlink(self, path: str, entry: TreeEntry) -> None:
         link = self._place_for(path)
         target = entry.data.decode(errors="surrogateescape")
-        lexical = os.path.normpath(os.path.join(os.path.dirname(link), target))
-        if os.path.isabs(target) or not Path(lexical).is_relative_to(self._root):
-            self.transfer.skipped[path] = "it is a symlink that leads outside the destination"
-            return None
-        staged = os.path.join(os.path.dirname(link), f".{secrets.token_hex(8)}.part")
+        # After a name that is, or later becomes, a link, ".." could lead anywhere.
+        climbs_late = ".." in itertools.dropwhile(
+            lambda name: name in ("..", "."), re.split(r"[/\\]", target)
+        )
+        reached = Path(os.path.realpath(os.path.join(os.path.dirname(link), target)))
+        if climbs_late or os.path.isabs(target) or not reached.is_relative_to(self._root):
+            self.transfer.skipped[path] = "it is a symlink that may lead outside the destination"
+            return
+        staged = _staged_beside(link)
         try:
             os.symlink(target, staged)
             os.replace(staged, link)
@@ -113,12 +126,16 @@ class TreeReceiver:
             with suppress(FileNotFoundError):
                 os.unlink(staged)
             self.transfer.skipped[path] = f"the symlink cannot be made: {error.strerror}"
-            return None
-        return link
 
     def _place_for(self, path: str) -> str:
         if not path:  # The download is of one file.
-            return self._place_for(self._own_name) if os.path.isdir(self._root) else self._root
+            if self._is_spelled_as_folder or os.path.isdir(self._root):
+                return self._place_for(self._own_name)
+            if os.path.exists(self._destination) and not os.path.isfile(self._destination):
+                raise DownloadError(
+                    file_path=self._destination, details="It is a device, a pipe or a socket."
+                )
+            return self._root
         folder, slash, name = path.rpartition("/")
         if slash and not folder:
             raise DownloadError(file_path=path, details="It is an absolute path.")
@@ -143,6 +160,10 @@ class TreeReceiver:
                     )
                 self._real_folders.add(location)
         return location
+
+
+def _staged_beside(target: str) -> str:
+    return os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.part")
 
 
 def _checked_name(name: str, path: str) -> str:

@@ -45,7 +45,7 @@ class TreeSender:
         if delete:
             for path in self._stored.keys() - present:
                 if not self._is_ignored(path, rules_in):
-                    self.transfer.removed += 1
+                    self.transfer.removed += self._stored[path].kind != TreeEntry.KIND_FOLDER
                     yield TreeEntry(kind=TreeEntry.KIND_REMOVED, path=os.fsencode(self._prefix + path))
 
     def _is_ignored(self, path: str, rules_in: Mapping[str, IgnoreRules]) -> bool:

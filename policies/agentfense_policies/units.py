@@ -11,10 +11,13 @@ _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])i?)?b?")
 def parse_seconds(written: str) -> float:
     text = written.strip().lower()
     if re.fullmatch(_NUMBER, text):
-        return float(text)
+        text += "s"
     if not text or _DURATION_PART.sub("", text):
         raise ValueError(f"{written!r} is not a duration such as 30s, 5m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    if seconds > 1e10:
+        raise ValueError(f"{written!r} is too long")
+    return seconds
 
 
 def parse_bytes(written: str) -> int:

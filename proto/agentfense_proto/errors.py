@@ -100,6 +100,10 @@ class SandboxError(Exception):
     def attributes(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.attribute_types()}
 
+    def as_json(self) -> dict[str, Any]:
+        names = ("code", "category", "retryable", "grpc_code", "message", "hint", "examples", "commands")
+        return {name: getattr(self, name) for name in names} | {"attributes": self.attributes()}
+
     def __str__(self) -> str:
         return describe(self.attributes(), self.message, self.hint, self.examples, self.commands)
 
@@ -193,6 +197,16 @@ class PermissionDeniedError(_AfterCommand, SandboxError):
     path: str | None = None
     rule: str | None = None
     """The pattern of the rule that decided, if one matched."""
+
+
+class AccessDeniedError(SandboxError):
+    """This caller may not make this call."""
+
+    code = "access_denied"
+    status = StatusCode.PERMISSION_DENIED
+    category = Category.ADMISSION
+    template = "This caller may not make this call"
+    default_hint = "Ask the server's operator for access."
 
 
 class CodebaseError(SandboxError):
@@ -401,6 +415,34 @@ class InvalidConfigurationError(SandboxError):
     template = "The configuration is not valid"
 
 
+class ImageNotAllowedError(InvalidConfigurationError):
+    """The operator restricts images. `examples` lists the patterns that are allowed."""
+
+    code = "image_not_allowed"
+    template = "The image {image!r} is not allowed on this server"
+    default_hint = "Use an allowed image, or ask the operator to add it to runtime.docker.allowed_images."
+    image: str = ""
+
+
+class ImagePullError(InvalidConfigurationError):
+    """The engine does not have the image, and could not pull it."""
+
+    code = "image_pull_failed"
+    template = "The image {image!r} could not be pulled"
+    default_hint = "Check its name and tag, and that the server's host can reach and log in to its registry."
+    default_commands: ClassVar[tuple[str, ...]] = ("docker pull {image}",)
+    image: str = ""
+
+
+class ImageUnusableError(InvalidConfigurationError):
+    """No sandbox can run in the image."""
+
+    code = "image_unusable"
+    template = "The image {image!r} cannot be used"
+    default_hint = "Use an image for this machine's architecture that has /bin/sh."
+    image: str = ""
+
+
 class UnknownPresetError(InvalidConfigurationError, ValueError):
     """There is no preset of that name. `examples` lists those that there are."""
 
@@ -418,3 +460,12 @@ class HostCapabilityError(SandboxError):
     status = StatusCode.FAILED_PRECONDITION
     category = Category.HOST_CAPABILITY
     template = "This host cannot confine commands"
+
+
+class RuntimeUnavailableError(HostCapabilityError):
+    """The Docker engine does not answer. No other runtime is used in its place."""
+
+    code = "runtime_unavailable"
+    retryable = True
+    template = "The Docker engine does not answer"
+    default_hint = "Start Docker on the server's host, set runtime.docker.host, or ask for bubblewrap."

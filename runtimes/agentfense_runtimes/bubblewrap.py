@@ -3,59 +3,19 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from agentfense_proto.errors import HostCapabilityError
 from agentfense_runtimes import layout
+from agentfense_runtimes.cgroups import Cgroup
+from agentfense_runtimes.enclosure import USUAL_PATH, Enclosure, Request
 from agentfense_runtimes.made_up_etc import ADDED_PROGRAMS, build_etc
-from agentfense_runtimes.polling import is_readable
 
 # The sandbox's pid 1. It is root's, so commands cannot signal it. With SIGCHLD ignored, the kernel reaps
 # its orphans. It ends at the end of its input, and takes the whole sandbox along if the server dies.
 _INIT = ("/usr/bin/env", "--ignore-signal=CHLD", "cat")
-
-
-class Enclosure:
-    """A running bubblewrap."""
-
-    def __init__(self, command: list[str]) -> None:
-        with ExitStack() as resources:
-            info_read, info_write = os.pipe()
-            with open(info_read, "rb") as info:
-                try:
-                    process = subprocess.Popen(
-                        [command[0], "--info-fd", str(info_write), *command[1:]],
-                        stdin=subprocess.PIPE,
-                        stdout=subprocess.PIPE,
-                        stderr=subprocess.STDOUT,
-                        pass_fds=[info_write],
-                        bufsize=0,
-                        env={},
-                        start_new_session=True,
-                    )
-                finally:
-                    os.close(info_write)
-                resources.enter_context(process)
-                _await_echo(process)
-                pid = json.load(info)["child-pid"]
-            self.pidfd = os.pidfd_open(pid)
-            resources.callback(os.close, self.pidfd)
-            self.root = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
-            resources.callback(os.close, self.root)
-            self._resources = resources.pop_all()
-
-    def is_alive(self) -> bool:
-        return not is_readable(self.pidfd)
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
-
-    def close(self) -> None:
-        self._resources.close()
 
 
 def _await_echo(process: subprocess.Popen[bytes]) -> None:
@@ -74,7 +34,7 @@ def _await_echo(process: subprocess.Popen[bytes]) -> None:
 
 
 class Bubblewrap:
-    def __init__(self, program: str, etc: Path, uid: int) -> None:
+    def __init__(self, program: str, etc: Path, uid: int, cgroup: Cgroup) -> None:
         found = shutil.which(program)
         if found is None:
             raise HostCapabilityError(
@@ -83,19 +43,36 @@ class Bubblewrap:
             )
         build_etc(etc, uid)
         self._command = [found, *_options(etc), *_INIT]
-        self.shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-        self.environment = {
-            "PATH": f"{layout.HOME}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-            f":/etc/{ADDED_PROGRAMS}",
-            "HOME": layout.HOME,
-            "USER": layout.USER,
-            "LOGNAME": layout.USER,
-            "SHELL": self.shell,
-            "LANG": "C.UTF-8",
-        }
+        self._cgroup = cgroup
 
-    def open(self) -> Enclosure:
-        return Enclosure(self._command)
+    def prepare(self, image: str) -> None:
+        """The host's own programs need none."""
+
+    def open(self, request: Request) -> Enclosure:
+        with ExitStack() as resources:
+            info_read, info_write = os.pipe()
+            with open(info_read, "rb") as info:
+                try:
+                    process = subprocess.Popen(
+                        [self._command[0], "--info-fd", str(info_write), *self._command[1:]],
+                        stdin=subprocess.PIPE,
+                        stdout=subprocess.PIPE,
+                        stderr=subprocess.STDOUT,
+                        pass_fds=[info_write],
+                        bufsize=0,
+                        env={},
+                        start_new_session=True,
+                    )
+                finally:
+                    os.close(info_write)
+                resources.enter_context(process)
+                _await_echo(process)
+                pid = json.load(info)["child-pid"]
+            enclosure = Enclosure(
+                pid, self._cgroup, {"PATH": f"{USUAL_PATH}:/etc/{ADDED_PROGRAMS}"}, resources
+            )
+            enclosure.has_trusted_programs = True
+            return enclosure.adopt(resources)
 
 
 def _options(etc: Path) -> list[str]:

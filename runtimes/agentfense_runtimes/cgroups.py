@@ -46,6 +46,16 @@ def write_file(path: str, value: object) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def _unless_removed() -> Iterator[None]:
+    """Docker removes the groups beneath a container with it, once they are empty."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV):
+            raise
+
+
 @dataclass(frozen=True)
 class Cgroup:
     """One group, which on v1 is a folder in each controller's hierarchy."""
@@ -114,21 +124,21 @@ class Cgroup:
             write_file(f"{folder}/cgroup.procs", pid)
 
     def task_count(self) -> int:
-        return int(read_file(self._file("pids.current")))
+        return self._number("pids.current")
 
     def oom_kills(self) -> int:
-        return self._counter("memory.events" if self.unified else "memory.oom_control", "oom_kill")
+        return self._number("memory.events" if self.unified else "memory.oom_control", "oom_kill")
 
     def refused_forks(self) -> int:
-        return self._counter("pids.events", "max")
+        return self._number("pids.events", "max")
 
     def cpu_seconds(self) -> float:
         if self.unified:
-            return self._counter("cpu.stat", "usage_usec") / 1e6
-        return int(read_file(self._file("cpuacct.usage"))) / 1e9
+            return self._number("cpu.stat", "usage_usec") / 1e6
+        return self._number("cpuacct.usage") / 1e9
 
     def memory_in_use(self) -> int:
-        return int(read_file(self._file("memory.current" if self.unified else "memory.usage_in_bytes")))
+        return self._number("memory.current" if self.unified else "memory.usage_in_bytes")
 
     def peak_memory_file(self) -> str:
         return self._file("memory.peak" if self.unified else "memory.max_usage_in_bytes")
@@ -137,12 +147,14 @@ class Cgroup:
         self._signal_members(self.members(), number)
 
     def members(self) -> set[int]:
-        return set(map(int, read_file(self._file("cgroup.procs")).split()))
+        with _unless_removed():
+            return set(map(int, read_file(self._file("cgroup.procs")).split()))
+        return set()
 
     def kill(self, spare: int | None = None) -> None:
         """Returns once no process but `spare` is in the group."""
         deadline = time.monotonic() + _KILL_PATIENCE_SECONDS
-        with self._forks_refused():
+        with _unless_removed(), self._forks_refused():
             while victims := self.members() - {spare}:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"{len(victims)} processes outlived SIGKILL")
@@ -151,6 +163,10 @@ class Cgroup:
 
     def remove(self) -> None:
         """Removes the group and those beneath it, with any process that is still in them."""
+        with _unless_removed():
+            self._remove()
+
+    def _remove(self) -> None:
         for name in {
             entry.name for folder in self._existing() for entry in os.scandir(folder) if entry.is_dir()
         }:
@@ -188,9 +204,11 @@ class Cgroup:
         finally:
             write_file(self._file("pids.max"), before)
 
-    def _counter(self, file: str, name: str) -> int:
-        words = read_file(self._file(file)).split()
-        return int(words[words.index(name) + 1])
+    def _number(self, file: str, name: str | None = None) -> int:
+        with _unless_removed():
+            words = read_file(self._file(file)).split()
+            return int(words[words.index(name) + 1 if name else 0])
+        return 0
 
     def _file(self, name: str) -> str:
         controller = name.partition(".")[0]

@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 
 from agentfense_runtimes import layout
 from agentfense_runtimes.confined import Spawn
+from agentfense_runtimes.enclosure import BASH
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes
 from agentfense_runtimes.polling import is_readable
 from agentfense_runtimes.usage import has_stale_peak
 
-BASH = "/bin/bash"
 MAX_SCRIPT_BYTES = 2048  # bash reads a socket one byte at a time, so a longer script goes through a file.
 
 _WAITING_BASH = (

@@ -1,4 +1,4 @@
-"""Finds the cgroup that the server was started in, and makes room beneath it."""
+"""Finds the cgroup of the server or of a container, and makes room beneath it."""
 
 import errno
 import os
@@ -16,7 +16,8 @@ _FIX = (
 )
 
 
-def own_cgroup(pid: int | str = "self") -> Cgroup:
+def cgroup_folders(pid: int | str) -> dict[str, str]:
+    """A process's group in each hierarchy, by controller."""
     memberships = {}
     for line in read_file(f"/proc/{pid}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -32,7 +33,11 @@ def own_cgroup(pid: int | str = "self") -> Cgroup:
                 folder = mount_point / memberships[controller].relative_to(root)
                 if os.path.isdir(folder):
                     folders[controller] = str(folder)
+    return folders
 
+
+def cgroup_of(pid: int | str = "self") -> Cgroup:
+    folders = cgroup_folders(pid)
     if all(controller in folders for controller in V1_CONTROLLERS):
         return Cgroup({controller: folders[controller] for controller in V1_CONTROLLERS}, unified=False)
     available = set(folders)
@@ -51,10 +56,10 @@ def own_cgroup(pid: int | str = "self") -> Cgroup:
 @contextmanager
 def server_cgroup(name: str) -> Iterator[Cgroup]:
     """The parent of all sandboxes' groups. What a crashed server left under that name is killed first."""
-    own = own_cgroup()
+    own = cgroup_of()
     group = own.child(name)
     try:
-        _make_room(own)
+        make_room(own)
         group.remove()
         group.create().delegate_controllers()
     except OSError as error:
@@ -65,7 +70,7 @@ def server_cgroup(name: str) -> Iterator[Cgroup]:
         group.remove()
 
 
-def _make_room(own: Cgroup) -> None:
+def make_room(own: Cgroup) -> None:
     """A v2 group hands controllers down only while it holds no process, so those move into a leaf."""
     leaf = own.child(_LEAF)
     for attempts_left in reversed(range(10)):

@@ -77,7 +77,14 @@ class Launcher:
             raise LaunchError(value)
 
     def spawn(
-        self, sandbox: int, program: Program, *, uid: int, cgroup_files: list[str], syscall_filter: bytes
+        self,
+        sandbox: int,
+        program: Program,
+        *,
+        uid: int,
+        cgroup_files: list[str],
+        security_label: tuple[str, str] | None,
+        syscall_filter: bytes,
     ) -> Launched:
         arguments = {
             "argv": [os.fsencode(word) for word in program.argv],
@@ -87,6 +94,7 @@ class Launcher:
             "has_terminal": program.has_terminal,
             "uid": uid,
             "cgroup_files": cgroup_files,
+            "security_label": security_label,
             "filter": syscall_filter,
         }
         with ExitStack() as undo:

@@ -53,6 +53,8 @@ def _enter(request: dict[str, Any], channel: socket.socket, sandbox: int, stream
         _write("/proc/self/oom_score_adj", _KILLED_BEFORE_THE_SERVER)
         for entry_file in request["cgroup_files"]:
             _write(entry_file, b"0")
+        if label := request["security_label"]:  # It takes effect at the exec.
+            _write(f"/proc/self/attr/{label[0]}", label[1].encode())
         kernel.unshare(kernel.CLONE_NEWCGROUP)
         kernel.join_namespaces(sandbox, _NAMESPACES)
         # Moved up first, so that placing one cannot overwrite another.

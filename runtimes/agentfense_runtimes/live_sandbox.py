@@ -12,15 +12,15 @@ from pathlib import Path
 
 from agentfense_proto.errors import InvalidConfigurationError, OutOfMemoryError
 from agentfense_runtimes import kernel, layout, syscall_filter
-from agentfense_runtimes.bubblewrap import Bubblewrap
 from agentfense_runtimes.cgroups import Cgroup, Limits
 from agentfense_runtimes.channels import Channels
 from agentfense_runtimes.command import MAX_ARGUMENT_BYTES, Command
 from agentfense_runtimes.confined import Confined
+from agentfense_runtimes.enclosure import BASH, Request, Runtime
 from agentfense_runtimes.execution import KILLED, Execution, Interruption, Shell
 from agentfense_runtimes.gate.calls import Watch
 from agentfense_runtimes.gate.judge import Judge
-from agentfense_runtimes.guest import BASH, MAX_SCRIPT_BYTES, Guest, guest_script
+from agentfense_runtimes.guest import MAX_SCRIPT_BYTES, Guest, guest_script
 from agentfense_runtimes.launch import Launch
 from agentfense_runtimes.launcher import KilledAtLaunchError, Launcher, Mount, Program
 from agentfense_runtimes.private_folders import private_folders
@@ -37,16 +37,17 @@ _PIDS_FOR_EACH_IDLE_GUEST = 32
 class Host:
     """What all sandboxes share."""
 
-    runtime: Bubblewrap
     launcher: Launcher
-    cgroup: Cgroup
     uid: int
     use_gate: bool
 
 
 class LiveSandbox:
-    def __init__(self, host: Host, name: str, folder: Path, workspace: Workspace, limits: Limits) -> None:
+    def __init__(
+        self, host: Host, runtime: Runtime, request: Request, folder: Path, workspace: Workspace
+    ) -> None:
         """`folder` keeps /tmp and $HOME from one start to the next."""
+        limits = request.limits
         self._host, self._workspace, self._limits = host, workspace, limits
         self._starting = threading.RLock()
         self._ended = False
@@ -57,14 +58,14 @@ class LiveSandbox:
         self._idle: list[tuple[Guest, Watch]] = []
         self._max_idle = min(_MAX_IDLE_GUESTS, limits.pids_limit // _PIDS_FOR_EACH_IDLE_GUEST)
         with ExitStack() as resources:
-            self._cgroup = host.cgroup.child(name).create()
+            self._enclosure = runtime.open(request)
+            resources.callback(self._enclosure.close)
+            self._cgroup = self._enclosure.parent_cgroup.child(request.sandbox_id).create()
             resources.callback(self._cgroup.remove)
             self._cgroup.limit(limits)
             self._cgroup.delegate_controllers()
             self._channels = Channels()
             resources.callback(self._channels.close)
-            self._enclosure = host.runtime.open()
-            resources.callback(self._enclosure.close)
             self._furnish(folder)
             self._judge = Judge(workspace.policy, self._enclosure.root)
             self._resources = resources.pop_all()
@@ -84,7 +85,7 @@ class LiveSandbox:
     def open_session(self, identifier: str, program: str, env: Mapping[str, str]) -> Session:
         with self._admitted():
             found = self._find_shell(program)
-            env = {**self._host.runtime.environment, **env}
+            env = {**self._enclosure.environment, **env}
             shell = SessionShell(self._spawn, self._host.uid, found, env, self._channels, self._new_cgroup)
             session = Session(identifier, shell, self._execute)
             try:
@@ -151,7 +152,7 @@ class LiveSandbox:
                 os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
 
     def _shell_for(self, command: Command, workdir: str, afterwards: ExitStack) -> Shell:
-        shell = self._host.runtime.shell
+        shell = self._enclosure.shell
 
         def at_most(size: int, script: str) -> str:
             if len(encoded := script.encode()) <= size:
@@ -163,12 +164,12 @@ class LiveSandbox:
 
         text = at_most(MAX_ARGUMENT_BYTES, command.text)
         is_plain = command.stdin is None and not command.takes_signals and not command.terminal_size
-        if is_plain and shell == BASH and self._has_room_for_guest():
+        if is_plain and shell == BASH and self._enclosure.has_trusted_programs and self._has_room_for_guest():
             script = at_most(MAX_SCRIPT_BYTES, guest_script(text, command.env, workdir))
             guest = self._guest()
             guest.script = script.encode()
             return guest
-        env = {**self._host.runtime.environment, **command.env}
+        env = {**self._enclosure.environment, **command.env}
         program = Program([shell, "-c", "--", text, os.path.basename(shell)], env, workdir, [])
         size = command.terminal_size
         terminal = Terminal(self._enclosure.root, self._host.uid, *size) if size else None
@@ -193,7 +194,7 @@ class LiveSandbox:
                 self._idle.append((idle, watch))
             return wanted
 
-        return Guest(self._spawn, self._host.uid, self._host.runtime.environment, keep)
+        return Guest(self._spawn, self._host.uid, self._enclosure.environment, keep)
 
     def _watch(self) -> Watch:
         if not self._host.use_gate:
@@ -211,7 +212,8 @@ class LiveSandbox:
                 self._enclosure.pidfd,
                 program,
                 uid=self._host.uid,
-                cgroup_files=cgroup.entry_files(),
+                cgroup_files=cgroup.entry_files() + self._enclosure.other_cgroup_files,
+                security_label=self._enclosure.security_label,
                 syscall_filter=syscall_filter.program(self._watch()),
             )
             process = Confined(launched, cgroup, self._judge, self._processes.discard)
@@ -248,7 +250,7 @@ class LiveSandbox:
         if not workdir:
             return layout.WORKSPACE
         path = posixpath.join(layout.WORKSPACE, workdir)
-        if not stat.S_ISDIR(self._mode_of(path)):
+        if not stat.S_ISDIR(self._enclosure.mode_of(path)):
             raise InvalidConfigurationError(
                 f"The workdir {workdir!r} is not a folder in the sandbox",
                 hint=f"Name a folder that the rules show, absolute or relative to {layout.WORKSPACE}.",
@@ -258,24 +260,14 @@ class LiveSandbox:
     def _find_shell(self, program: str) -> str:
         # /bin/sh is what the published SDK sends when its user names none, and they type `source` there.
         if program in ("", "/bin/sh"):
-            return self._host.runtime.shell
-        folders = [layout.WORKSPACE] if "/" in program else self._host.runtime.environment["PATH"].split(":")
+            return self._enclosure.shell
+        folders = [layout.WORKSPACE] if "/" in program else self._enclosure.environment["PATH"].split(":")
         for path in (posixpath.join(folder, program) for folder in folders):
-            if stat.S_ISREG(self._mode_of(path)):
+            if stat.S_ISREG(self._enclosure.mode_of(path)):
                 return path
         raise InvalidConfigurationError(
             f"The shell {program!r} does not exist in the sandbox", hint="Use /bin/bash or /bin/sh."
         )
-
-    def _mode_of(self, path: str) -> int:
-        try:
-            descriptor = kernel.open_in_root(self._enclosure.root, path, os.O_PATH, follow_symlinks=True)
-        except OSError:
-            return 0
-        try:
-            return os.fstat(descriptor).st_mode
-        finally:
-            os.close(descriptor)
 
 
 def _ipc_settings(limits: Limits) -> dict[str, str]:

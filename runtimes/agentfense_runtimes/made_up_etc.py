@@ -25,18 +25,26 @@ _COPIED = (
 )
 
 
-def build_etc(etc: Path, uid: int) -> None:
-    files = {
-        "passwd": f"root:x:0:0::/:/usr/sbin/nologin\n{layout.USER}:x:{uid}:{uid}::{layout.HOME}:/bin/bash\n",
-        "group": f"root:x:0:\n{layout.USER}:x:{uid}:\n",
-        "hostname": f"{layout.HOSTNAME}\n",
+def accounts_and_git(uid: int) -> dict[str, str]:
+    """What a container's /etc needs too."""
+    return {
+        "passwd": f"{layout.USER}:x:{uid}:{uid}::{layout.HOME}:/bin/sh\n",
+        "group": f"{layout.USER}:x:{uid}:\n",
         "hosts": f"127.0.0.1 localhost {layout.HOSTNAME}\n::1 localhost\n",
-        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-        "resolv.conf": "",
         # git refuses a repository whose folder is root's, and a commit by nobody.
         "gitconfig": "[safe]\ndirectory = *\n"
         f"[user]\nname = {layout.USER}\nemail = {layout.USER}@{layout.HOSTNAME}.invalid\n",
     }
+
+
+def build_etc(etc: Path, uid: int) -> None:
+    files = accounts_and_git(uid) | {
+        "hostname": f"{layout.HOSTNAME}\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "resolv.conf": "",
+    }
+    files["passwd"] = "root:x:0:0::/:/usr/sbin/nologin\n" + files["passwd"]
+    files["group"] = "root:x:0:\n" + files["group"]
     for folder in ("alternatives", ADDED_PROGRAMS):
         (etc / folder).mkdir(parents=True)
     for name, text in files.items():

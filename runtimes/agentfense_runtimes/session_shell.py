@@ -13,6 +13,7 @@ from agentfense_runtimes import layout
 from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.channels import Channels
 from agentfense_runtimes.confined import Spawn
+from agentfense_runtimes.execution import KILLED
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes, Stream
 from agentfense_runtimes.polling import poller
@@ -23,9 +24,11 @@ _START_PATIENCE_SECONDS = 10
 _ABORT_PATIENCE_SECONDS = 3
 
 # A shell that waits for a child does not give up its command on SIGINT unless the child dies of it. A trap
-# runs as soon as the child is gone, and a SIGINT from there unwinds to the top level.
+# runs as soon as the child is gone, and a SIGINT from there unwinds to the top level. Between commands it
+# must do nothing: bash survives unwinding neither out of its parser, nor out of half-made redirections.
 _ABORT_SIGNAL = signal.SIGRTMAX
-_PRELUDE = f"trap 'trap - INT; kill -INT $$' {int(_ABORT_SIGNAL)}\n"
+_IS_IN_COMMAND = '[ -n "${__running-}" ] && [ -n "${BASH_SOURCE-}" -o -z "${BASH_VERSION-}" ]'
+_PRELUDE = f"trap 'if {_IS_IN_COMMAND}; then __running=; trap - INT; kill -INT $$; fi' {int(_ABORT_SIGNAL)}\n"
 # Under `set -e`, a last `test -f x && y` ends no shell, but the status of the `.` around it would.
 _BASH_PRELUDE = (
     "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>/dev/null' RETURN\n"
@@ -68,7 +71,7 @@ class SessionShell:
 
     def answers(self) -> bool:
         """False if the program is no POSIX shell."""
-        self._send(_PRELUDE + _BASH_PRELUDE * self._is_bash)
+        self._send(f"{_PRELUDE}{_BASH_PRELUDE * self._is_bash}__status=0\n")
         return self._await_report(_START_PATIENCE_SECONDS)
 
     def has_exited(self) -> bool:
@@ -92,7 +95,9 @@ class SessionShell:
 
     def begin(self) -> None:
         stdout, stderr = map(self._pipe_path, Stream)
-        self._send(f"\\command . {self._script} </dev/null >|{stdout} 2>|{stderr}\n")
+        self._send(
+            f"__running=1; \\command . {self._script} </dev/null >|{stdout} 2>|{stderr}; __status=$? __running=\n"
+        )
 
     def poll_exit_code(self) -> int | None:
         with suppress(BlockingIOError, ConnectionError):
@@ -108,8 +113,9 @@ class SessionShell:
             for number in signals:
                 self.process.send_signal(number)
             self.kill_leftovers()
-            self._send(":\n")  # A signal that is still pending costs the shell this line, not the report.
-            if self._await_report(0.25):
+            # A signal that is still pending costs the shell the first line, not the report.
+            self._send(f":\n__status={KILLED} __running=\n")
+            if self._await_report(0.1):
                 self.kill_leftovers()
                 return
             signals = [
@@ -146,13 +152,13 @@ class SessionShell:
             self.process.release()
 
     def _send(self, lines: str) -> None:
-        """Follows the lines with a report of `$?`, which leaves `$?` as it was, also under `set -e`."""
+        """Follows the lines with a report of `$__status`, which becomes `$?` again, also under `set -e`."""
         self._token = secrets.token_hex(8)
         report = f'__report() {{ {_RESTORE_ERREXIT}; \\command echo {self._token} "$1"; return "$1"; }}'
         with suppress(
             BlockingIOError, ConnectionError
         ):  # It has exited or hangs, and the caller will see which.
-            self._control.sendall(f'{lines}__status=$?; {report}; __report "$__status" && :\n'.encode())
+            self._control.sendall(f'{lines}{report}; __report "${{__status:-0}}" && :\n'.encode())
 
     def _await_report(self, seconds: float) -> bool:
         poll = poller(*self.status_descriptors())

@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import struct
 import termios
 from functools import cache
 
@@ -18,10 +19,30 @@ _REFUSED = """
     perf_event_open pidfd_getfd pivot_root process_madvise process_vm_readv process_vm_writev ptrace quotactl
     quotactl_fd reboot request_key setdomainname sethostname setns settimeofday swapoff
     swapon syslog umount2 unshare uselib userfaultfd vhangup
+    _sysctl afs_syscall create_module get_kernel_syms get_mempolicy getpmsg mbind name_to_handle_at putpmsg
+    query_module security set_mempolicy sysfs tuxcall ustat vserver
 """
 
 # Their arguments are out of a filter's sight. ENOSYS makes callers fall back to the older calls.
 _ABSENT = "clone3 openat2 io_uring_setup io_uring_enter io_uring_register"
+_ABSENT += " memfd_secret process_mrelease pkey_alloc pkey_free pkey_mprotect"
+
+# A deny list knows nothing of calls that are newer than it, so those are absent too. libseccomp cannot
+# compare call numbers, so these instructions go before its own. x32 numbers pass on, to be killed there.
+_FIRST_UNKNOWN_CALL, _X32_BIT = 450, 0x4000_0000
+_LOAD_NUMBER, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x35, 0x06
+_NO_UNKNOWN_CALLS = b"".join(
+    struct.pack("HBBI", *instruction)
+    for instruction in (
+        (_LOAD_NUMBER, 0, 0, 0),
+        (_JUMP_IF_AT_LEAST, 0, 2, _FIRST_UNKNOWN_CALL),
+        (_JUMP_IF_AT_LEAST, 1, 0, _X32_BIT),
+        (_RETURN, 0, 0, seccomp.ERRNO(errno.ENOSYS)),
+    )
+)
+
+# The bits of PER_LINUX32 and UNAME26, and the value that only asks, are all that Docker allows.
+_HARMLESS_PERSONALITY = 0x2_0008
 
 _NAMESPACE_FLAGS = (
     kernel.CLONE_NEWUSER,
@@ -50,7 +71,7 @@ def program(watch: Watch) -> bytes:
     with open(os.memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
-        return file.read()
+        return _NO_UNKNOWN_CALLS + file.read()
 
 
 def _add_deny_list(rules: seccomp.SyscallFilter) -> None:
@@ -63,6 +84,14 @@ def _add_deny_list(rules: seccomp.SyscallFilter) -> None:
         rules.add_rule(refuse, "clone", _has_bit(0, flag))
     for request in (termios.TIOCSTI, termios.TIOCLINUX):
         rules.add_rule(refuse, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, _INT, request))
+
+    for bit in (1 << shift for shift in range(32)):
+        if not bit & _HARMLESS_PERSONALITY:
+            # The query has every bit set. Any other value with this bit has a clear one next to a set one.
+            following = (bit << 1 | bit >> 31) & _INT
+            while following & _HARMLESS_PERSONALITY:
+                following <<= 1
+            rules.add_rule(refuse, "personality", seccomp.Arg(0, seccomp.MASKED_EQ, bit | following, bit))
 
     unsupported = seccomp.ERRNO(errno.EAFNOSUPPORT)
     for name in ("socket", "socketpair"):

@@ -27,7 +27,11 @@ class Meter:
     def finish(self) -> Usage:
         try:
             peak = int(os.pread(self._peak, 32, 0))
-            return Usage(max(peak - self._memory_before, 0), self._cgroup.cpu_seconds() - self._cpu_before)
+            return Usage(
+                max(peak - self._memory_before, 0), max(self._cgroup.cpu_seconds() - self._cpu_before, 0)
+            )
+        except OSError:  # The group went with its container.
+            return Usage()
         finally:
             os.close(self._peak)
 

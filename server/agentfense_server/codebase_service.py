@@ -5,19 +5,17 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from grpc import ServicerContext
-
 from agentfense_proto import codebase_pb2 as pb
 from agentfense_proto.common_pb2 import Empty
 from agentfense_proto.errors import UploadError
 from agentfense_server import codebase_files
+from agentfense_server.api import Call, wire_text
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
 from agentfense_server.file_messages import file_chunks, listing_message, tree_chunks
 from agentfense_server.identifiers import identifier
 from agentfense_server.paging import page
 from agentfense_server.sandboxes import Sandboxes
-from agentfense_server.transport import wire_text
 from agentfense_server.tree_upload import upload_tree
 
 _UPLOAD_ORDER = "Send one metadata chunk, then the file's data."
@@ -29,25 +27,25 @@ class CodebaseService:
     def __init__(self, codebases: Codebases, sandboxes: Sandboxes) -> None:
         self._codebases, self._sandboxes = codebases, sandboxes
 
-    def CreateCodebase(self, request: pb.CreateCodebaseRequest, _: ServicerContext) -> pb.Codebase:
+    def CreateCodebase(self, request: pb.CreateCodebaseRequest, _: Call) -> pb.Codebase:
         codebase_id = identifier("cb", request.idempotency_key)
         return _codebase_message(self._codebases.create(codebase_id, request.name, request.owner_id))
 
-    def GetCodebase(self, request: pb.GetCodebaseRequest, _: ServicerContext) -> pb.Codebase:
+    def GetCodebase(self, request: pb.GetCodebaseRequest, _: Call) -> pb.Codebase:
         codebase = self._codebases.get(request.codebase_id)
         with codebase.sharing.published():
             return _codebase_message(codebase)
 
-    def ListCodebases(self, request: pb.ListCodebasesRequest, _: ServicerContext) -> pb.ListCodebasesResponse:
+    def ListCodebases(self, request: pb.ListCodebasesRequest, _: Call) -> pb.ListCodebasesResponse:
         owned = (each for each in self._codebases.all() if request.owner_id in ("", each.row.owner_id))
         found, token = page(owned, lambda each: each.row.number, request.page_size, request.page_token)
         return pb.ListCodebasesResponse(codebases=map(_codebase_message, found), next_page_token=token)
 
-    def DeleteCodebase(self, request: pb.DeleteCodebaseRequest, _: ServicerContext) -> Empty:
+    def DeleteCodebase(self, request: pb.DeleteCodebaseRequest, _: Call) -> Empty:
         self._sandboxes.delete_codebase(self._codebases.get(request.codebase_id))
         return Empty()
 
-    def UploadFiles(self, chunks: Iterator[pb.UploadChunk], _: ServicerContext) -> pb.UploadResult:
+    def UploadFiles(self, chunks: Iterator[pb.UploadChunk], _: Call) -> pb.UploadResult:
         first = next(chunks, None)
         if first is None or not first.HasField("metadata"):
             raise UploadError(message="The upload did not start with its metadata", hint=_UPLOAD_ORDER)
@@ -60,7 +58,7 @@ class CodebaseService:
             codebase_id=codebase.id, file_path=path, size=entry.size, checksum=entry.content.hex()
         )
 
-    def DownloadFile(self, request: pb.DownloadFileRequest, _: ServicerContext) -> Iterator[pb.FileChunk]:
+    def DownloadFile(self, request: pb.DownloadFileRequest, _: Call) -> Iterator[pb.FileChunk]:
         codebase = self._codebases.get(request.codebase_id)
         if request.kept_version_id:
             file = codebase_files.open_kept_version(codebase, request.kept_version_id)
@@ -68,27 +66,25 @@ class CodebaseService:
             file = codebase_files.open_file(codebase, request.file_path)
         return file_chunks(file)
 
-    def ListFiles(self, request: pb.ListFilesRequest, _: ServicerContext) -> pb.ListFilesResponse:
+    def ListFiles(self, request: pb.ListFilesRequest, _: Call) -> pb.ListFilesResponse:
         codebase = self._codebases.get(request.codebase_id)
         return listing_message(
             codebase_files.list_entries(codebase, request.path, recursive=request.recursive)
         )
 
-    def UploadTree(self, chunks: Iterator[pb.TreeChunk], _: ServicerContext) -> pb.Codebase:
+    def UploadTree(self, chunks: Iterator[pb.TreeChunk], _: Call) -> pb.Codebase:
         first = next(chunks, pb.TreeChunk())
         codebase = self._codebases.get(first.codebase_id)
         upload_tree(codebase, itertools.chain([first], chunks))
         return _codebase_message(codebase)
 
-    def DownloadTree(self, request: pb.DownloadTreeRequest, _: ServicerContext) -> Iterator[pb.TreeChunk]:
+    def DownloadTree(self, request: pb.DownloadTreeRequest, _: Call) -> Iterator[pb.TreeChunk]:
         codebase = self._codebases.get(request.codebase_id)
         top = codebase_files.normalised(codebase, request.path)
         open_file = None if request.without_data else partial(codebase_files.open_published, codebase)
         return tree_chunks(top, codebase_files.list_entries(codebase, top, recursive=True), open_file)
 
-    def ListKeptVersions(
-        self, request: pb.ListKeptVersionsRequest, _: ServicerContext
-    ) -> pb.ListKeptVersionsResponse:
+    def ListKeptVersions(self, request: pb.ListKeptVersionsRequest, _: Call) -> pb.ListKeptVersionsResponse:
         codebase = self._codebases.get(request.codebase_id)
         response = pb.ListKeptVersionsResponse()
         with codebase.sharing.published():

@@ -4,7 +4,7 @@ import threading
 import time
 from pathlib import Path
 
-from agentfense_proto.errors import CodebaseNotFoundError
+from agentfense_proto.errors import CodebaseNotFoundError, InvalidConfigurationError
 from agentfense_runtimes.trash import Trash
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_server.codebase import Codebase, CodebaseRow
@@ -19,7 +19,13 @@ class Codebases:
         self._creating = threading.Lock()
         folder.mkdir(exist_ok=True)
         for row in database.rows("SELECT * FROM codebases"):
-            self._add(CodebaseRow(*row)).remove_unused_blobs()
+            codebase = self._add(CodebaseRow(*row))
+            if not (folder / codebase.id).is_dir():
+                raise InvalidConfigurationError(
+                    f"The database has the codebase {codebase.id}, but {folder} does not",
+                    hint="Set storage.codebase_path as it was, or move that folder's content here.",
+                )
+            codebase.remove_unused_blobs()
 
     def create(self, identifier: str, name: str, owner_id: str) -> Codebase:
         with self._creating:

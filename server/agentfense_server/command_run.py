@@ -5,18 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from grpc import ServicerContext
-
 from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import OutputLimitError, SandboxError, SessionClosedError
 from agentfense_runtimes.execution import Execution, Interruption, Outcome
 from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_runtimes.output_pipes import Stream
+from agentfense_server.api import Call, wire_text
 from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, error_for
 from agentfense_server.output_capture import Capture, fit
 from agentfense_server.sandbox import Sandbox
-from agentfense_server.transport import wire_text
 
 _MAX_RESULT_BYTES = (4 << 20) - 64  # What a gRPC client accepts by default, less the fields' own headers.
 _MAX_TEXT_LENGTH = 1000
@@ -33,7 +31,7 @@ class CommandRun:
     sandbox: Sandbox
     command: str
     begin: Callable[[LiveSandbox], Execution]
-    context: ServicerContext | None
+    context: Call | None
     """The call whose end cancels the command."""
     raise_on_denial: bool
     exact_output_limit: int | None

@@ -1,13 +1,13 @@
-"""The server's settings: defaults, then the configuration file, then flags."""
+"""The server's settings: each key with its type and default."""
 
 import ipaddress
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agentfense_policies.documents import AnyCase, Section, read_document, validate
+from agentfense_policies.documents import AnyCase, Section
 from agentfense_policies.units import parse_bytes, parse_seconds
 
 MIN_MEMORY_BYTES = 6 << 20
@@ -35,6 +35,16 @@ def _loopback_address(address: str) -> str:
     return address
 
 
+def _zero_or_at_least(least: int) -> AfterValidator:
+    def check(value: int) -> int:
+        if value and value < least:
+            raise ValueError(f"{value} is less than {least}")
+        return value
+
+    return AfterValidator(check)
+
+
+_List = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 Seconds = Annotated[float, _if_text(parse_seconds), Field(ge=0, le=1e9)]
 Bytes = Annotated[int, _if_text(parse_bytes)]
 Address = Annotated[str, AfterValidator(_loopback_address)]
@@ -44,19 +54,36 @@ OnDenial = Literal["error", "result"]
 class Server(Section):
     grpc_addr: Address = "localhost:9000"
     http_addr: Address = "localhost:8080"
+    allowed_hosts: Annotated[tuple[Annotated[str, AnyCase], ...], _List] = ()
 
 
 class Storage(Section):
-    data_dir: Path = Path("/var/lib/agentfense")
+    data_dir: Path | None = None
+    codebase_path: Path | None = None
+    mount_path: Path | None = None
+    db_path: Path | None = None
     max_file_size: Bytes = Field(default=8 << 30, gt=0)
 
 
+class Docker(Section):
+    host: str = ""
+    default_image: str = ""
+    allowed_images: Annotated[tuple[str, ...], _List] = ("**",)
+    network_mode: Annotated[Literal["none", "bridge", "host"], AnyCase] = "none"
+    enable_networking: bool = False
+    default_memory: Annotated[Bytes, _zero_or_at_least(MIN_MEMORY_BYTES)] = 0
+    default_cpu_quota: Annotated[int, _zero_or_at_least(MIN_CPU_QUOTA)] = 0
+    default_pids_limit: int = Field(default=0, ge=0, le=MAX_PIDS)
+
+
 class Runtime(Section):
+    type: Annotated[Literal["bwrap", "docker"], AnyCase] = "bwrap"
     bwrap_path: str = "bwrap"
-    uid: int = Field(default=60_900, gt=0, lt=2**31)
+    uid: int = Field(default=60_900, gt=0, lt=2**31 - 1)
     gate: bool = True
     default_timeout: Seconds = Field(default=600, gt=0)
     max_timeout: Seconds = Field(default=86_400, gt=0)
+    docker: Docker = Docker()
 
     @model_validator(mode="after")
     def _default_within_maximum(self) -> Self:
@@ -74,6 +101,7 @@ class DefaultLimits(Section):
 
 class Sandboxes(Section):
     default_expiration: Seconds = 0
+    max_per_user: int = Field(default=0, ge=0)
     cleanup_interval: Seconds = Field(default=10, gt=0)
 
 
@@ -82,11 +110,12 @@ class Exec(Section):
 
 
 class Policies(Section):
-    preset_dirs: tuple[Path, ...] = ()
+    preset_dirs: Annotated[tuple[Path, ...], _List] = ()
 
 
 class Logging(Section):
-    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    level: Annotated[Literal["debug", "info", "warn", "warning", "error"], AnyCase] = "info"
+    format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
 
 class Config(Section):
@@ -98,16 +127,3 @@ class Config(Section):
     exec: Exec = Exec()
     policies: Policies = Policies()
     logging: Logging = Logging()
-
-
-def load_config(file: Path | None, flags: Mapping[str, str]) -> Config:
-    """`flags` are by dotted key, such as `server.grpc_addr`."""
-    document = read_document(file) if file else {}
-    if isinstance(document, dict):
-        # A section whose keys are all commented out reads as null.
-        document = {name: {} if section is None else section for name, section in document.items()}
-        for dotted, value in flags.items():
-            name, key = dotted.split(".")
-            if isinstance(section := document.setdefault(name, {}), dict):
-                section[key] = value
-    return validate(Config, document, f"The configuration in {file}" if file else "The configuration")

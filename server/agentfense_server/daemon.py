@@ -1,8 +1,6 @@
 """Puts the server's parts together, and takes them apart in the opposite order."""
 
-import fcntl
 import gc
-import hashlib
 import logging
 import os
 import resource
@@ -10,33 +8,34 @@ import select
 import signal
 import sqlite3
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from agentfense_policies.policy_files import Presets
+from agentfense_proto import sandbox_pb2
 from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_runtimes.bubblewrap import Bubblewrap
+from agentfense_runtimes.docker_runtime import Docker
+from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.host_cgroup import server_cgroup
 from agentfense_runtimes.launcher import Launcher
 from agentfense_runtimes.live_sandbox import Host
-from agentfense_runtimes.trash import Trash
 from agentfense_runtimes.workspace.view_cache import ViewCache
+from agentfense_server.api import Api
 from agentfense_server.codebase_service import CodebaseService
 from agentfense_server.codebases import Codebases
 from agentfense_server.config import Config
 from agentfense_server.database import Database
+from agentfense_server.folders import claimed_folders
+from agentfense_server.grpc_server import serving_grpc
 from agentfense_server.host_trial import check_by_trial
+from agentfense_server.rest.server import serving_rest
 from agentfense_server.sandbox_file_service import SandboxFileService
 from agentfense_server.sandbox_service import SandboxService
 from agentfense_server.sandboxes import Sandboxes
 from agentfense_server.stored_workspace import Storage
-from agentfense_server.transport import serving
 
 log = logging.getLogger(__name__)
-
-_DATABASE = "agentfense.db"
-_LOCK = "agentfense.lock"
 
 
 def serve(config: Config) -> None:
@@ -44,34 +43,43 @@ def serve(config: Config) -> None:
     presets = Presets(config.policies.preset_dirs)
     with ExitStack() as parts:
         stop_requested = _prepare_process()
-        data = parts.enter_context(_data_folder(config.storage.data_dir))
-        database = parts.enter_context(closing(_open_database(data / _DATABASE)))
-        cgroup = parts.enter_context(
-            server_cgroup(f"agentfense-{hashlib.sha256(bytes(data)).hexdigest()[:12]}")
-        )
-        trash = parts.enter_context(closing(Trash(data / "trash")))
+        folders = parts.enter_context(claimed_folders(config.storage))
+        database = parts.enter_context(closing(_open_database(folders.database)))
+        work, uid, docker_settings = folders.work, config.runtime.uid, config.runtime.docker
+        cgroup = parts.enter_context(server_cgroup(f"agentfense-{database.instance}"))
         for rebuilt in ("etc", "trial"):
-            trash.discard(data / rebuilt)
-        uid = config.runtime.uid
-        runtime = Bubblewrap(config.runtime.bwrap_path, data / "etc", uid)
-        host = Host(runtime, parts.enter_context(closing(Launcher())), cgroup, uid, config.runtime.gate)
-        check_by_trial(host, database, data / "trial")
-        trash.discard(data / "trial")
+            work.trash.discard(work.path / rebuilt)
+        bubblewrap = Bubblewrap(config.runtime.bwrap_path, work.path / "etc", uid, cgroup)
+        docker = Docker(docker_settings.host, docker_settings.allowed_images, database.instance, uid)
+        host = Host(parts.enter_context(closing(Launcher())), uid, config.runtime.gate)
+        check_by_trial(host, bubblewrap, database, work.path / "trial")
+        work.trash.discard(work.path / "trial")
+        if docker_settings.enable_networking:
+            log.warning("runtime.docker.enable_networking has no effect: sandboxes have no network")
 
-        codebases = Codebases(database, data / "codebases", trash, config.storage.max_file_size)
-        storage = Storage(database, ViewCache(data / "views", trash), trash, data / "sandboxes", uid)
-        sandboxes = Sandboxes(host, storage, codebases)
+        store = folders.codebases
+        codebases = Codebases(database, store.path / "codebases", store.trash, config.storage.max_file_size)
+        storage = Storage(
+            database, ViewCache(work.path / "views", work.trash), work.trash, work.path / "sandboxes", uid
+        )
+        docker.remove_leftovers()
+        runtimes: dict[int, Runtime] = {
+            sandbox_pb2.RUNTIME_TYPE_BWRAP: bubblewrap,
+            sandbox_pb2.RUNTIME_TYPE_DOCKER: docker,
+        }
+        sandboxes = Sandboxes(host, runtimes, storage, codebases, config.sandbox.max_per_user)
         parts.callback(sandboxes.stop_all)  # Again, for a start that was under way at the first.
-        services = (
+        api = Api(
             CodebaseService(codebases, sandboxes),
             SandboxService(sandboxes, config, presets),
             SandboxFileService(sandboxes),
         )
-        address = parts.enter_context(serving(config.server.grpc_addr, services, sandboxes.stop_all))
+        http_address = parts.enter_context(serving_rest(config.server, api))
+        address = parts.enter_context(serving_grpc(config.server.grpc_addr, api, sandboxes.stop_all))
         # A codebase is a great many small tuples with no cycles, which the collector would keep visiting.
         gc.freeze()
         gc.set_threshold(50_000)
-        log.info("serving gRPC on %s, with data in %s", address, data)
+        log.info("serving gRPC on %s, REST on %s, as instance %s", address, http_address, database.instance)
         while not select.select([stop_requested], [], [], config.sandbox.cleanup_interval)[0]:
             sandboxes.sweep()
         log.info("stopping")
@@ -93,38 +101,10 @@ def _prepare_process() -> int:
     return stop_requested
 
 
-@contextmanager
-def _data_folder(path: Path) -> Iterator[Path]:
-    data = path.resolve()
-    try:
-        data.mkdir(parents=True, exist_ok=True)
-        # The server makes the folder private, and removes what it finds under its own names.
-        if not (data / _LOCK).exists() and {entry.name for entry in data.iterdir()} - {"lost+found"}:
-            raise InvalidConfigurationError(
-                f"The data folder {data} holds files that are not the server's",
-                hint="Pass an empty or new folder as --data-dir.",
-            )
-        os.chown(data, 0, 0)
-        data.chmod(0o700)
-        lock = (data / _LOCK).open("a")
-    except OSError as error:
-        raise InvalidConfigurationError(
-            f"Cannot use the data folder {data}: {error.strerror}", hint="Pass another as --data-dir."
-        ) from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InvalidConfigurationError(
-                f"Another server is using the data folder {data}", hint="Stop it, or pass another --data-dir."
-            ) from None
-        yield data
-
-
 def _open_database(path: Path) -> Database:
     try:
         return Database(path)
-    except sqlite3.DatabaseError as error:
+    except (sqlite3.DatabaseError, OSError) as error:
         raise InvalidConfigurationError(
-            f"Cannot open {path}: {error}", hint="Restore it from a backup."
+            f"Cannot open {path}: {error}", hint="Name a new file as storage.db_path, or restore this one."
         ) from None

@@ -1,5 +1,7 @@
 """The SQLite file that holds all state but the files' contents."""
 
+import hashlib
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -13,6 +15,8 @@ FORMAT_VERSION = 1
 
 # Paths are BLOBs, because a command may make names that are not UTF-8.
 _SCHEMA = """
+CREATE TABLE instance (id TEXT NOT NULL);
+INSERT INTO instance VALUES (lower(hex(randomblob(6))));
 CREATE TABLE codebases (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -62,6 +66,8 @@ CREATE TABLE manifests (
 class Database:
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
         self._connection = sqlite3.connect(path, check_same_thread=False)
         (version,) = self._connection.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
@@ -75,6 +81,9 @@ class Database:
             self._connection.execute(f"PRAGMA {pragma}")
         if version == 0:
             self._connection.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version={FORMAT_VERSION}; COMMIT;")
+        # A copy of the file is another server, which must not take this one's cgroups and containers for its own.
+        identity = f"{self.rows('SELECT id FROM instance')[0][0]} {path.resolve()}"
+        self.instance = hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]
 
     def close(self) -> None:
         with self._lock:

@@ -9,7 +9,7 @@ from agentfense_proto.errors import FileNotFoundError, PermissionDeniedError
 from agentfense_proto.tree_chunks import PART_BYTES, in_chunks
 from agentfense_runtimes.workspace.records import FILE, FOLDER, SYMLINK, Entry
 from agentfense_runtimes.workspace.tree import name_of
-from agentfense_server.transport import wire_text
+from agentfense_server.api import wire_text
 
 Listing = list[tuple[str, Entry]]
 

@@ -2,6 +2,7 @@
 
 import ctypes.util
 import grp
+import itertools
 import os
 import platform
 import pwd
@@ -30,9 +31,9 @@ def check_host(uid: int) -> None:
         raise HostCapabilityError("libseccomp was not found", hint="Run 'apt-get install libseccomp2'.")
     if sys.getfilesystemencoding() != "utf-8":
         raise HostCapabilityError("The locale does not use UTF-8 for file names", hint="Set PYTHONUTF8=1.")
-    for lookup in (pwd.getpwuid, grp.getgrgid):
+    for lookup, number in itertools.product((pwd.getpwuid, grp.getgrgid), (uid, uid + 1)):
         with suppress(KeyError):
             raise HostCapabilityError(
-                f"Sandboxes run with the id {uid}, which the host gives to {lookup(uid)[0]!r}",
-                hint="Set runtime.uid to a number that no user or group of the host has.",
+                f"Sandboxes run with the id {number}, which the host gives to {lookup(number)[0]!r}",
+                hint="Set runtime.uid so that no user or group of the host has it, or the next number.",
             )

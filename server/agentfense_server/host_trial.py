@@ -8,6 +8,7 @@ from agentfense_policies.rules import Level, Rule
 from agentfense_proto.errors import HostCapabilityError
 from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.command import Command
+from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.launcher import LaunchError
 from agentfense_runtimes.live_sandbox import Host, LiveSandbox
 from agentfense_runtimes.workspace.blobs import Blobs
@@ -20,7 +21,7 @@ from agentfense_server.database import Database
 _CONFINED = ("CapBnd:\t0000000000000000", "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
 
 
-def check_by_trial(host: Host, database: Database, folder: Path) -> None:
+def check_by_trial(host: Host, runtime: Runtime, database: Database, folder: Path) -> None:
     """Runs a command in a real sandbox on an empty codebase that is stored nowhere."""
     codebase = Codebase(database, CodebaseRow(-1, "", "", "", 0, 0, 0, 0), Blobs(folder, 0))
     placement = Placement(policy_for((Rule("**/*", Level.WRITE),)), codebase.blobs, host.uid)
@@ -39,7 +40,7 @@ def check_by_trial(host: Host, database: Database, folder: Path) -> None:
     try:
         with (
             closing(workspace),
-            closing(LiveSandbox(host, "trial", folder, workspace, limits)) as sandbox,
+            closing(LiveSandbox(host, runtime, Request("trial", "", limits), folder, workspace)) as sandbox,
             closing(sandbox.run(probe)) as execution,
         ):
             output = b"".join(data for _, data in execution.output()).decode(errors="replace")

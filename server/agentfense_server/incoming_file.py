@@ -9,6 +9,7 @@ from agentfense_proto.errors import InvalidPathError, InvalidUploadPathError, Up
 from agentfense_runtimes.workspace.records import FILE, Entry
 from agentfense_server.codebase import Codebase
 
+UNKNOWN_SIZE = -1
 _EXECUTABLE_STARTS = (b"#!", b"\x7fELF")
 
 
@@ -37,15 +38,7 @@ def checked_content(
     codebase: Codebase, path: str, chunks: Iterator[bytes], size: int, mode: int | None
 ) -> tuple[Iterator[bytes], int]:
     """The chunks, which raise unless they come to `size`, and the file's mode."""
-    if size > codebase.blobs.max_bytes:
-        raise UploadLimitError(
-            details=f"It has {size} bytes.",
-            hint="Leave it out, or ask the operator to raise storage.max_file_size.",
-            resource_type="file_size",
-            limit=str(codebase.blobs.max_bytes),
-            file_path=path,
-            codebase_id=codebase.id,
-        )
+    _check_size(size, codebase, path)
     chunks = _exactly(size, chunks, codebase, path)
     if mode is not None:
         return chunks, mode & 0o777
@@ -64,14 +57,27 @@ def receive(
     return Entry(FILE, mode, mtime_ns, blob.size, blob.digest, blob.name)
 
 
+def _check_size(size: int, codebase: Codebase, path: str) -> None:
+    if size > codebase.blobs.max_bytes:
+        raise UploadLimitError(
+            hint="Leave it out, or ask the operator to raise storage.max_file_size.",
+            resource_type="file_size",
+            limit=str(codebase.blobs.max_bytes),
+            file_path=path,
+            codebase_id=codebase.id,
+        )
+
+
 def _exactly(size: int, chunks: Iterator[bytes], codebase: Codebase, path: str) -> Iterator[bytes]:
     received = 0
     for chunk in chunks:
         received += len(chunk)
-        if received > size:
+        if size == UNKNOWN_SIZE:
+            _check_size(received, codebase, path)
+        elif received > size:
             break
         yield chunk
-    if received != size:
+    if size not in (received, UNKNOWN_SIZE):
         raise UploadError(
             details=f"It announced {size} bytes, but {'more' if received > size else received} arrived.",
             hint="Send it again, with total_size set to the file's size.",

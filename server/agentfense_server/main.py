@@ -1,15 +1,15 @@
 """The `agentfense-server` command."""
 
 import argparse
-import logging
 import os
 import shutil
 import sys
 from pathlib import Path
 
 from agentfense_proto.errors import HostCapabilityError, SandboxError
-from agentfense_server.config import load_config
+from agentfense_server.config_sources import FILE_VARIABLE, load_config
 from agentfense_server.host_checks import check_host
+from agentfense_server.logs import start_logging
 
 _SCOPE_MARK = "AGENTFENSE_HAS_OWN_SCOPE"
 
@@ -18,25 +18,31 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="agentfense-server", description="Runs AI agents' commands in sandboxes. Needs root."
     )
-    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML file; flags override it")
+    parser.add_argument(
+        "--config", "-config", type=Path, metavar="FILE", help=f"YAML (default ${FILE_VARIABLE})"
+    )
     for flag, key, metavar, text in (
-        ("--grpc-addr", "server.grpc_addr", "HOST:PORT", "a loopback address (default localhost:9000)"),
-        ("--http-addr", "server.http_addr", "HOST:PORT", "reserved for REST, which is not served yet"),
-        ("--data-dir", "storage.data_dir", "FOLDER", "where all state lives (default /var/lib/agentfense)"),
+        ("grpc-addr", "server.grpc_addr", "HOST:PORT", "where gRPC is served (default localhost:9000)"),
+        ("http-addr", "server.http_addr", "HOST:PORT", "where REST is served (default localhost:8080)"),
+        ("data-dir", "storage.data_dir", "FOLDER", "where all state lives (default /var/lib/agentfense)"),
+        ("codebase-path", "storage.codebase_path", "FOLDER", "where codebases live, if elsewhere"),
+        ("runtime", "runtime.type", "bwrap|docker", "for requests that name none (default bwrap)"),
     ):
-        parser.add_argument(flag, dest=key, metavar=metavar, help=text, default=argparse.SUPPRESS)
+        parser.add_argument(
+            f"--{flag}", f"-{flag}", dest=key, metavar=metavar, help=text, default=argparse.SUPPRESS
+        )
     return parser
 
 
 def _leave_shared_systemd_unit() -> None:
     """From a login shell, start again in a delegated scope: systemd may undo limits in any other group."""
-    from agentfense_runtimes.host_cgroup import own_cgroup
+    from agentfense_runtimes.host_cgroup import cgroup_of
 
     systemd_run = shutil.which("systemd-run")
     if os.environ.get(_SCOPE_MARK) or not systemd_run or not os.path.isdir("/run/systemd/system"):
         return
     try:
-        own = own_cgroup()
+        own = cgroup_of()
         needs_scope = own.unified and own.members() != {os.getpid()}
     except HostCapabilityError:  # systemd enables the cpu controller only for units that ask for it.
         needs_scope = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
@@ -55,10 +61,8 @@ def _leave_shared_systemd_unit() -> None:
 def main() -> None:
     flags = vars(_parser().parse_args())
     try:
-        config = load_config(flags.pop("config"), flags)
-        logging.basicConfig(
-            level=config.logging.level.upper(), format="%(asctime)s %(levelname)s %(message)s"
-        )
+        config = load_config(flags.pop("config"), flags, os.environ)
+        start_logging(config.logging)
         check_host(config.runtime.uid)
         _leave_shared_systemd_unit()
         # Imported late, because it loads libraries whose absence check_host explains.

@@ -11,8 +11,9 @@ from agentfense_policies.policy import Policy, policy_for
 from agentfense_policies.policy_files import Presets
 from agentfense_policies.rules import Level, PatternType, Rule
 from agentfense_proto import common_pb2, sandbox_pb2
-from agentfense_proto.errors import HostCapabilityError, InvalidConfigurationError
+from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_runtimes.command import MAX_ARGUMENT_BYTES, Command
+from agentfense_runtimes.docker_engine import full_name
 from agentfense_server import config
 from agentfense_server.config import Config
 from agentfense_server.identifiers import identifier
@@ -20,6 +21,7 @@ from agentfense_server.identifiers import identifier
 PRESET_LABEL = "agentfense.preset"
 ON_DENIAL_LABEL = "agentfense.on-denial"
 _LABELS = (PRESET_LABEL, ON_DENIAL_LABEL)
+_DOCKER = "RUNTIME_TYPE_DOCKER"
 _MAX_ENV_BYTES = 1 << 20
 _DEFAULT_OUTPUT_BYTES, _MAX_OUTPUT_BYTES = 32 << 20, 256 << 20
 _MAX_EXPIRY_SECONDS = 100 * 365 * 86_400
@@ -28,7 +30,7 @@ _MAX_EXPIRY_SECONDS = 100 * 365 * 86_400
 def new_sandbox(
     request: sandbox_pb2.CreateSandboxRequest, settings: Config, presets: Presets
 ) -> sandbox_pb2.Sandbox:
-    _check_runtime(request)
+    runtime, image = _runtime_and_image(request, settings.runtime)
     _check_labels(request.labels)
     record = sandbox_pb2.Sandbox(
         id=identifier("sb", request.idempotency_key),
@@ -36,8 +38,13 @@ def new_sandbox(
         permissions=request.permissions,
         status=common_pb2.SANDBOX_STATUS_PENDING,
         labels=request.labels,
-        runtime=sandbox_pb2.RUNTIME_TYPE_BWRAP,
-        resources=_limits(request.resources, settings.limits),
+        runtime=runtime,
+        image=image,
+        resources=_limits(
+            request.resources,
+            settings.limits,
+            settings.runtime.docker if runtime == _DOCKER else config.Docker(),
+        ),
     )
     if PRESET_LABEL in request.labels:
         preset = presets.rules(request.labels[PRESET_LABEL])
@@ -147,18 +154,32 @@ def rule_message(rule: Rule) -> common_pb2.PermissionRule:
     )
 
 
-def _check_runtime(request: sandbox_pb2.CreateSandboxRequest) -> None:
-    if request.runtime == sandbox_pb2.RUNTIME_TYPE_DOCKER:
-        if not request.image:
-            raise InvalidConfigurationError("The Docker runtime needs an image", hint="Pass image=...")
-        raise HostCapabilityError("This server has no Docker runtime", hint="Use runtime=RuntimeType.BWRAP.")
-    if request.runtime not in (sandbox_pb2.RUNTIME_TYPE_UNSPECIFIED, sandbox_pb2.RUNTIME_TYPE_BWRAP):
-        raise InvalidConfigurationError(f"There is no runtime {request.runtime}", hint="Use bubblewrap.")
+def _runtime_and_image(
+    request: sandbox_pb2.CreateSandboxRequest, settings: config.Runtime
+) -> tuple[str, str]:
+    if request.runtime not in sandbox_pb2.RuntimeType.values():
+        raise InvalidConfigurationError(
+            f"There is no runtime {request.runtime}", examples=["bwrap", "docker"]
+        )
+    runtime = (
+        sandbox_pb2.RuntimeType.Name(request.runtime)
+        if request.runtime
+        else f"RUNTIME_TYPE_{settings.type.upper()}"
+    )
+    if runtime == _DOCKER:
+        if not (image := request.image or settings.docker.default_image):
+            raise InvalidConfigurationError(
+                "The Docker runtime needs an image",
+                hint="Pass image=..., or ask the operator to set runtime.docker.default_image.",
+            )
+        full_name(image, settings.docker.allowed_images)
+        return runtime, image
     if request.image:
         raise InvalidConfigurationError(
             f"The image {request.image!r} cannot be used: bubblewrap runs the host's own programs",
-            hint="Leave image out.",
+            hint="Pass runtime=RuntimeType.DOCKER too, or leave image out.",
         )
+    return runtime, ""
 
 
 def _check_labels(labels: Mapping[str, str]) -> None:
@@ -174,12 +195,14 @@ def _check_labels(labels: Mapping[str, str]) -> None:
         )
 
 
-def _limits(asked: sandbox_pb2.ResourceLimits, defaults: config.DefaultLimits) -> sandbox_pb2.ResourceLimits:
+def _limits(
+    asked: sandbox_pb2.ResourceLimits, defaults: config.DefaultLimits, own: config.Docker
+) -> sandbox_pb2.ResourceLimits:
     bounds = {
-        "memory_bytes": (defaults.memory, config.MIN_MEMORY_BYTES, 2**62),
-        "cpu_quota": (defaults.cpu_quota, config.MIN_CPU_QUOTA, 2**40),
+        "memory_bytes": (own.default_memory or defaults.memory, config.MIN_MEMORY_BYTES, 2**62),
+        "cpu_quota": (own.default_cpu_quota or defaults.cpu_quota, config.MIN_CPU_QUOTA, 2**40),
         "cpu_shares": (defaults.cpu_shares, *config.CPU_SHARES_RANGE),
-        "pids_limit": (defaults.pids, 1, config.MAX_PIDS),
+        "pids_limit": (own.default_pids_limit or defaults.pids, 1, config.MAX_PIDS),
     }
     limits = sandbox_pb2.ResourceLimits()
     for name, (default, least, most) in bounds.items():

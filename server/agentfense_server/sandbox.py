@@ -11,6 +11,7 @@ from agentfense_policies.policy import Policy
 from agentfense_proto import common_pb2, sandbox_pb2
 from agentfense_proto.errors import SandboxError, SandboxNotFoundError, SandboxNotRunningError
 from agentfense_runtimes.cgroups import Limits
+from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import Execution
 from agentfense_runtimes.live_sandbox import Host, LiveSandbox
 from agentfense_runtimes.private_folders import private_folders
@@ -42,6 +43,7 @@ class Sandbox:
     def __init__(
         self,
         host: Host,
+        runtime: Runtime,
         storage: Storage,
         number: int,
         record: sandbox_pb2.Sandbox,
@@ -56,6 +58,7 @@ class Sandbox:
         self.commands = NamedCommands()
         self.opening_session = threading.Lock()
         self._host, self._storage, self._policy = host, storage, policy
+        self._runtime = runtime
         self._files: SandboxFiles | None = None
         self._record = record
         """Replaced and never changed, so it can be read without the lock."""
@@ -72,25 +75,32 @@ class Sandbox:
         if (running := self._running) and running[0].has_ended():
             with self._lock:
                 if self._running is running:
-                    log.error("%s: its first process was killed from outside", self.id)
+                    log.error("%s: its first process or its container was ended from outside", self.id)
                     self._halt(ERROR)
         return self._record
 
     def start(self) -> sandbox_pb2.Sandbox:
-        with self._lock:
-            self._check_exists()
-            if self.record().status == RUNNING:
+        try:
+            if self.record().status != RUNNING:
+                self._runtime.prepare(self._record.image)
+            with self._lock:
+                self._check_exists()
+                if self.record().status != RUNNING:
+                    self._run()
                 return self._record
-            try:
-                workspace = self.workspace.mount()
-                live = LiveSandbox(self._host, self.id, self._folder, workspace, self.limits)
-                workspace.has_processes = live.has_processes
-                self._running = (live, workspace)
-                self._save(RUNNING)
-            except Exception:
-                self._halt(ERROR)
-                raise
-            return self._record
+        except Exception:
+            with self._lock:
+                if not self._is_destroyed and self._record.status != RUNNING:
+                    self._halt(ERROR)
+            raise
+
+    def _run(self) -> None:
+        workspace = self.workspace.mount()
+        request = Request(self.id, self._record.image, self.limits)
+        live = LiveSandbox(self._host, self._runtime, request, self._folder, workspace)
+        workspace.has_processes = live.has_processes
+        self._running = (live, workspace)
+        self._save(RUNNING)
 
     def stop(self) -> sandbox_pb2.Sandbox:
         with self._lock:

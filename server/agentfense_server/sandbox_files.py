@@ -45,6 +45,8 @@ class SandboxFiles:
         if area == layout.WORKSPACE:
             if (entry := self._entry(area, path)) is None or entry.kind != FOLDER:
                 self._require(Level.READ, "read", path)
+            if entry is None and path:
+                raise self._not_found(shown)
             return codebase_files.open_file(self._codebase, path)
         if (entry := self._entry(area, path)) and entry.kind == FOLDER:
             raise codebase_files.invalid_path(self._codebase, shown, "it is a folder", "Use list_files().")
@@ -55,13 +57,17 @@ class SandboxFiles:
     def write(self, written: str, chunks: Iterator[bytes], size: int, mode: int | None) -> None:
         with as_upload(self._codebase, written):
             area, path = self._resolve(written, "write")
+            if written.endswith("/"):
+                raise codebase_files.invalid_path(
+                    self._codebase, written, "it names a folder", "Name a file."
+                )
             if mode is None and (entry := self._entry(area, path)) and entry.kind == FILE:
                 mode = entry.mode
             if area == layout.WORKSPACE:
                 self._require(Level.WRITE, "write", path)
                 for folder in ancestors_of(path):
-                    if (entry := self._stored(folder)) and entry.kind != FOLDER:
-                        self._require(Level.VIEW, "write", folder)
+                    if self._policy.level(folder) is not Level.WRITE and not self._is_there(folder):
+                        self._require(Level.WRITE, "write", folder)
                 codebase_files.upload(self._codebase, path, chunks, size, mode)
                 return
             try:
@@ -106,6 +112,12 @@ class SandboxFiles:
             if entry is None:
                 raise self._not_found(top)
         return sorted(found.items())
+
+    def _is_there(self, folder: str) -> bool:
+        if any(f"{named}/".startswith(f"{folder}/") for named in self._policy.write_folders):
+            return True
+        with self._codebase.sharing.lock:
+            return self._stored(folder) is not None and self._is_listed(folder)
 
     def _is_listed(self, path: str) -> bool:
         level = self._policy.level

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from grpc import RpcError, ServicerContext
+from grpc import RpcError
 
 from agentfense_policies.policy_files import Presets
 from agentfense_proto import common_pb2
@@ -14,6 +14,7 @@ from agentfense_proto.errors import SessionClosedError
 from agentfense_runtimes.execution import Execution
 from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_server import requests
+from agentfense_server.api import Call
 from agentfense_server.command_run import CommandRun
 from agentfense_server.config import Config
 from agentfense_server.identifiers import identifier
@@ -30,61 +31,59 @@ class SandboxService:
     def __init__(self, sandboxes: Sandboxes, config: Config, presets: Presets) -> None:
         self._sandboxes, self._config, self._presets = sandboxes, config, presets
 
-    def CreateSandbox(self, request: pb.CreateSandboxRequest, _: ServicerContext) -> pb.Sandbox:
+    def CreateSandbox(self, request: pb.CreateSandboxRequest, _: Call) -> pb.Sandbox:
         return self._sandboxes.create(requests.new_sandbox(request, self._config, self._presets)).record()
 
-    def GetSandbox(self, request: pb.GetSandboxRequest, _: ServicerContext) -> pb.Sandbox:
+    def GetSandbox(self, request: pb.GetSandboxRequest, _: Call) -> pb.Sandbox:
         return self._sandboxes.get(request.sandbox_id).record()
 
-    def ListSandboxes(self, request: pb.ListSandboxesRequest, _: ServicerContext) -> pb.ListSandboxesResponse:
+    def ListSandboxes(self, request: pb.ListSandboxesRequest, _: Call) -> pb.ListSandboxesResponse:
         matching = (each for each in self._sandboxes.all() if request.codebase_id in ("", each.codebase.id))
         found, token = page(matching, lambda each: each.number, request.page_size, request.page_token)
         return pb.ListSandboxesResponse(sandboxes=(each.record() for each in found), next_page_token=token)
 
-    def StartSandbox(self, request: pb.StartSandboxRequest, _: ServicerContext) -> pb.Sandbox:
+    def StartSandbox(self, request: pb.StartSandboxRequest, _: Call) -> pb.Sandbox:
         return self._sandboxes.get(request.sandbox_id).start()
 
-    def StopSandbox(self, request: pb.StopSandboxRequest, _: ServicerContext) -> pb.Sandbox:
+    def StopSandbox(self, request: pb.StopSandboxRequest, _: Call) -> pb.Sandbox:
         return self._sandboxes.get(request.sandbox_id).stop()
 
-    def DestroySandbox(self, request: pb.DestroySandboxRequest, _: ServicerContext) -> common_pb2.Empty:
+    def DestroySandbox(self, request: pb.DestroySandboxRequest, _: Call) -> common_pb2.Empty:
         self._sandboxes.destroy(
             self._sandboxes.get(request.sandbox_id), discard_changes=request.discard_changes
         )
         return common_pb2.Empty()
 
-    def Exec(self, request: pb.ExecRequest, context: ServicerContext) -> pb.ExecResult:
+    def Exec(self, request: pb.ExecRequest, context: Call) -> pb.ExecResult:
         return self._command(request, context).result()
 
-    def ExecStream(self, request: pb.ExecRequest, context: ServicerContext) -> Iterator[pb.ExecOutput]:
+    def ExecStream(self, request: pb.ExecRequest, context: Call) -> Iterator[pb.ExecOutput]:
         return self._command(request, context).stream()
 
-    def CreateSession(self, request: pb.CreateSessionRequest, _: ServicerContext) -> pb.Session:
+    def CreateSession(self, request: pb.CreateSessionRequest, _: Call) -> pb.Session:
         shell, env = requests.text_without_nul("shell", request.shell), requests.environment(request.env)
         sandbox = self._sandboxes.get(request.sandbox_id)
         session_id = identifier("sess", request.idempotency_key and sandbox.id + request.idempotency_key)
         return _session_message(self._sandboxes.open_session(sandbox, session_id, shell, env))
 
-    def GetSession(self, request: pb.GetSessionRequest, _: ServicerContext) -> pb.Session:
+    def GetSession(self, request: pb.GetSessionRequest, _: Call) -> pb.Session:
         return _session_message(self._sandboxes.session(request.session_id))
 
-    def ListSessions(self, request: pb.ListSessionsRequest, _: ServicerContext) -> pb.ListSessionsResponse:
+    def ListSessions(self, request: pb.ListSessionsRequest, _: Call) -> pb.ListSessionsResponse:
         sessions = self._sandboxes.open_sessions(self._sandboxes.get(request.sandbox_id))
         return pb.ListSessionsResponse(sessions=map(_session_message, sessions))
 
-    def DestroySession(self, request: pb.DestroySessionRequest, _: ServicerContext) -> common_pb2.Empty:
+    def DestroySession(self, request: pb.DestroySessionRequest, _: Call) -> common_pb2.Empty:
         self._sandboxes.session(request.session_id).session.close()
         return common_pb2.Empty()
 
-    def SessionExec(self, request: pb.SessionExecRequest, context: ServicerContext) -> pb.ExecResult:
+    def SessionExec(self, request: pb.SessionExecRequest, context: Call) -> pb.ExecResult:
         return self._session_command(request, context).result()
 
-    def SessionExecStream(
-        self, request: pb.SessionExecRequest, context: ServicerContext
-    ) -> Iterator[pb.ExecOutput]:
+    def SessionExecStream(self, request: pb.SessionExecRequest, context: Call) -> Iterator[pb.ExecOutput]:
         return self._session_command(request, context).stream()
 
-    def Interact(self, inputs: Iterator[pb.ExecInput], context: ServicerContext) -> Iterator[pb.ExecOutput]:
+    def Interact(self, inputs: Iterator[pb.ExecInput], context: Call) -> Iterator[pb.ExecOutput]:
         request = next(inputs, pb.ExecInput()).start
         request.exact.SetInParent()
         sandbox = self._sandboxes.get(request.sandbox_id)
@@ -102,7 +101,7 @@ class SandboxService:
         finally:
             ended.set()
 
-    def StartCommand(self, request: pb.ExecRequest, _: ServicerContext) -> common_pb2.Empty:
+    def StartCommand(self, request: pb.ExecRequest, _: Call) -> common_pb2.Empty:
         request.exact.SetInParent()
         sandbox = self._sandboxes.get(request.sandbox_id)
         command = requests.command(request, self._config, is_named=True)
@@ -110,12 +109,12 @@ class SandboxService:
         sandbox.commands.start_in_background(request.command_id, run)
         return common_pb2.Empty()
 
-    def ReadCommand(self, request: pb.ReadCommandRequest, _: ServicerContext) -> pb.ReadCommandResponse:
+    def ReadCommand(self, request: pb.ReadCommandRequest, _: Call) -> pb.ReadCommandResponse:
         background = self._sandboxes.get(request.sandbox_id).commands.background(request.command_id)
         seconds = requests.seconds("wait", request.wait, _MAX_WAIT_SECONDS)
         return background.read(request.offset, seconds, wait_for_end=request.wait_for_end)
 
-    def ControlCommand(self, request: pb.ControlCommandRequest, _: ServicerContext) -> common_pb2.Empty:
+    def ControlCommand(self, request: pb.ControlCommandRequest, _: Call) -> common_pb2.Empty:
         execution = self._sandboxes.get(request.sandbox_id).commands.execution(request.command_id)
         if request.HasField("resize"):
             execution.resize(request.resize.rows, request.resize.columns)
@@ -123,7 +122,7 @@ class SandboxService:
             execution.send_signal(requests.signal_number(request.signal))
         return common_pb2.Empty()
 
-    def ListPresets(self, _: common_pb2.Empty, __: ServicerContext) -> pb.ListPresetsResponse:
+    def ListPresets(self, _: common_pb2.Empty, __: Call) -> pb.ListPresetsResponse:
         return pb.ListPresetsResponse(
             presets=[
                 pb.Preset(name=name, permissions=map(requests.rule_message, self._presets.rules(name)))
@@ -131,12 +130,12 @@ class SandboxService:
             ]
         )
 
-    def _command(self, request: pb.ExecRequest, context: ServicerContext) -> CommandRun:
+    def _command(self, request: pb.ExecRequest, context: Call) -> CommandRun:
         sandbox = self._sandboxes.get(request.sandbox_id)
         command = requests.command(request, self._config)
         return self._run(sandbox, request, lambda live: live.run(command), context)
 
-    def _session_command(self, request: pb.SessionExecRequest, context: ServicerContext) -> CommandRun:
+    def _session_command(self, request: pb.SessionExecRequest, context: Call) -> CommandRun:
         opened = self._sandboxes.session(request.session_id)
         session = opened.session
         if session.closed_at() is not None:
@@ -154,16 +153,14 @@ class SandboxService:
         sandbox: Sandbox,
         request: pb.ExecRequest | pb.SessionExecRequest,
         begin: Callable[[LiveSandbox], Execution],
-        context: ServicerContext | None,
+        context: Call | None,
     ) -> CommandRun:
         on_denial = sandbox.labels.get(requests.ON_DENIAL_LABEL, self._config.exec.on_denial)
         limit = requests.output_limit(request.exact) if request.HasField("exact") else None
         return CommandRun(sandbox, request.command, begin, context, on_denial == "error", limit)
 
 
-def _stdin(
-    inputs: Iterator[pb.ExecInput], context: ServicerContext, has_ended: threading.Event
-) -> Iterator[bytes]:
+def _stdin(inputs: Iterator[pb.ExecInput], context: Call, has_ended: threading.Event) -> Iterator[bytes]:
     with suppress(RpcError):
         for each in inputs:
             if each.end_of_stdin:

@@ -3,9 +3,16 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from agentfense_proto import sandbox_pb2
-from agentfense_proto.errors import CodebaseInUseError, SandboxNotFoundError, SessionNotFoundError
+from agentfense_proto.errors import (
+    CodebaseInUseError,
+    ResourceLimitExceededError,
+    SandboxNotFoundError,
+    SessionNotFoundError,
+)
+from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.live_sandbox import Host
 from agentfense_runtimes.workspace.records import FOLDER
 from agentfense_server.codebase import Codebase
@@ -20,7 +27,16 @@ _MAX_CLOSED_SESSIONS = 1000
 
 
 class Sandboxes:
-    def __init__(self, host: Host, storage: Storage, codebases: Codebases) -> None:
+    def __init__(
+        self,
+        host: Host,
+        runtimes: Mapping[int, Runtime],
+        storage: Storage,
+        codebases: Codebases,
+        max_per_user: int,
+    ) -> None:
+        self._runtimes, self._max_per_user = runtimes, max_per_user
+        self._admitting = threading.Lock()
         self._host, self._storage, self._codebases = host, storage, codebases
         self._by_id: dict[str, Sandbox] = {}
         self._sessions: dict[str, OpenedSession] = {}
@@ -30,7 +46,9 @@ class Sandboxes:
         for number, stored, view in storage.database.rows("SELECT number, record, view FROM sandboxes"):
             record = sandbox_pb2.Sandbox.FromString(stored)
             codebase, policy = codebases.get(record.codebase_id), policy_of(record.permissions)
-            self._by_id[record.id] = Sandbox(host, storage, number, record, codebase, policy, view)
+            self._by_id[record.id] = Sandbox(
+                host, runtimes[record.runtime], storage, number, record, codebase, policy, view
+            )
         storage.views.discard_all_but({sandbox.workspace.view for sandbox in self._by_id.values()})
         # After a crash, stopping publishes what was written. All mount first, as they may share a view.
         _for_each(
@@ -42,17 +60,18 @@ class Sandboxes:
     def create(self, record: sandbox_pb2.Sandbox) -> Sandbox:
         policy = policy_of(record.permissions)
         codebase = self._codebases.get(record.codebase_id)
-        with codebase.sharing.published("workspace", beneath=False):
+        with codebase.sharing.published("workspace", beneath=False), self._admitting:
             codebase.check_exists()
             if record.id in self._by_id:
                 return self.get(record.id)
             if (entry := codebase.entries.get("workspace")) and entry.kind == FOLDER:
                 policy.refuse_workspace_prefix()
+            self._check_room_for(codebase.row.owner_id)
             number = self._storage.database.write(
                 "INSERT INTO sandboxes VALUES (NULL, ?, ?, '')", record.id, record.SerializeToString()
             )
             sandbox = self._by_id[record.id] = Sandbox(
-                self._host, self._storage, number, record, codebase, policy
+                self._host, self._runtimes[record.runtime], self._storage, number, record, codebase, policy
             )
         return sandbox
 
@@ -117,10 +136,22 @@ class Sandboxes:
         ]
 
     def sweep(self) -> None:
+        _for_each(self.all(), Sandbox.record)  # Tidies up after one that was ended from outside.
         _for_each([sandbox for sandbox in list(self._by_id.values()) if sandbox.is_gone()], self.destroy)
 
     def stop_all(self) -> None:
-        _for_each(list(self._by_id.values()), Sandbox.stop)
+        with ThreadPoolExecutor(8) as threads:  # A container takes a while to go.
+            for sandbox in list(self._by_id.values()):
+                threads.submit(_for_each, [sandbox], Sandbox.stop)
+
+    def _check_room_for(self, owner: str) -> None:
+        if 0 < self._max_per_user <= sum(each.codebase.row.owner_id == owner for each in self.all()):
+            raise ResourceLimitExceededError(
+                "sandboxes",
+                str(self._max_per_user),
+                message=f"The owner {owner!r} already has {self._max_per_user} sandboxes, the most allowed",
+                hint="Destroy one, or ask the operator to raise sandbox.max_per_user.",
+            )
 
     def _on(self, codebase: Codebase) -> list[Sandbox]:
         return [sandbox for sandbox in list(self._by_id.values()) if sandbox.codebase is codebase]

@@ -1,6 +1,7 @@
 """A sandbox's workspace on disk and in SQLite, which outlasts the server until all of it is published."""
 
 import json
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_runtimes.workspace.workspace import Workspace
 from agentfense_server.codebase import Codebase
 from agentfense_server.database import Database
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class StoredWorkspace:
         self._placement = Placement(policy, codebase.blobs, storage.uid)
         self._folder = storage.sandboxes_folder / sandbox_id / "overlay"
         self._mounted: Workspace | None = None
+        if view and not self._folder.exists():  # As when storage.mount_path is in /tmp.
+            log.error("%s: its workspace is gone, with whatever was not yet published", sandbox_id)
+            self._forget()
 
     def mount(self) -> Workspace:
         with self._codebase.sharing.lock:
@@ -50,13 +56,16 @@ class StoredWorkspace:
         workspace, storage = self._mounted or self.mount(), self._storage
         with self._codebase.sharing.lock:
             self._codebase.sharing.leave(workspace, discard_changes=discard_changes)
-            with storage.database.transaction() as connection:
-                connection.execute("UPDATE sandboxes SET view = '' WHERE id = ?", (self._sandbox_id,))
-                connection.execute("DELETE FROM manifests WHERE sandbox_id = ?", (self._sandbox_id,))
-            self.view, self._mounted = "", None
+            self._forget()
             workspace.close()
         storage.trash.discard(self._folder)
         storage.views.release(workspace.view)
+
+    def _forget(self) -> None:
+        with self._storage.database.transaction() as connection:
+            connection.execute("UPDATE sandboxes SET view = '' WHERE id = ?", (self._sandbox_id,))
+            connection.execute("DELETE FROM manifests WHERE sandbox_id = ?", (self._sandbox_id,))
+        self.view, self._mounted = "", None
 
     def _mount_new(self) -> Workspace:
         storage = self._storage

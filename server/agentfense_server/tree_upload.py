@@ -109,8 +109,9 @@ def _changes(codebase: Codebase, received: dict[str, Entry | None]) -> dict[str,
         ):
             raise invalid_path(codebase, path, f"{obstacle!r} is not a folder", "Remove that first.")
         if entry.kind != FOLDER and edit.children(path):
+            cause = f"the codebase has a folder there, which holds {min(edit.children(path))!r}"
             raise invalid_path(
-                codebase, path, "the codebase has a folder with files there", "Pass delete=True."
+                codebase, path, cause, "Pass delete=True, and do not ignore what is in the way."
             )
         edit.set(path, entry)
     return edit.changes.by_path

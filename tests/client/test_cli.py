@@ -66,12 +66,9 @@ def test_errors_keep_their_exit_codes(cli):
 def test_json(cli):
     result = cli("run", "--json", ".", "echo hi; exit 3", code=3)
     assert (result["stdout"], result["exit_code"], result["denials"]) == ("hi\n", 3, [])
-    error = cli("--json", "run", ".", "touch a.key", code=1)["error"]
-    assert (error["code"], error["path"], error["result"]["exit_code"]) == (
-        "permission_denied",
-        "/workspace/a.key",
-        1,
-    )
+    failed = cli("--json", "run", ".", "touch a.key", code=1)
+    assert (failed["error"]["code"], failed["result"]["exit_code"]) == ("permission_denied", 1)
+    assert failed["error"]["attributes"]["path"] == "/workspace/a.key"
 
 
 def test_a_policy_file_alone_or_after_a_preset(cli, tmp_path):
@@ -243,3 +240,17 @@ def test_a_slow_transfer_shows_progress(tmux, harness, project):
         file.truncate(400 << 20)
     tmux.type(f"{CLI} codebase create {project}", until="Uploading")
     tmux.wait_for("cb_")
+
+
+def test_streams_that_are_non_blocking_or_full(environment, sandbox):
+    (stdin, feed), (drain, stdout) = os.pipe2(os.O_NONBLOCK), os.pipe()
+    os.set_blocking(stdout, False)
+    command = [CLI, "exec", sandbox.id, "head -c 1000000 /dev/zero; cat"]
+    with subprocess.Popen(command, stdin=stdin, stdout=stdout, env=environment), open(drain, "rb") as printed:
+        os.close(stdin), os.close(stdout)
+        assert printed.read(1_000_000) == bytes(1_000_000)
+        os.write(feed, b"late"), os.close(feed)
+        assert printed.read() == b"late"
+    with open("/dev/full", "wb") as full:
+        ended = subprocess.run(command, input=b"", stdout=full, stderr=subprocess.PIPE, env=environment)
+    assert (ended.returncode, ended.stderr) == (125, b"agentfense: [Errno 28] No space left on device\n")

@@ -4,6 +4,7 @@ import io
 import itertools
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -81,12 +82,14 @@ def test_large_stdin_is_streamed(from_local):
 
 def test_input_that_fails_does_not_look_complete(from_local):
     def failing():
-        yield b"half"
+        yield bytes(300_000)
+        time.sleep(0.1)
         raise OSError("the source broke")
 
     sandbox = from_local()
-    with pytest.raises(OSError, match="the source broke"):
-        sandbox.exec("cat; touch /tmp/saw-the-end", failing())
+    for command in ("cat", "sleep 600"):
+        with pytest.raises(OSError, match="the source broke"):
+            sandbox.exec(f"{command}; touch /tmp/saw-the-end", failing())
     wait_until(lambda: sandbox.run("pgrep -c cat").stdout == "1\n")  # pid 1
     assert sandbox.list_files("/tmp") == []
 
@@ -129,8 +132,12 @@ def test_a_background_command_learns_of_a_stop(from_local):
 @pytest.mark.cgroup_v2
 def test_a_terminal(client, from_local):
     command = "stty size; tty; read x < /dev/tty; seq 20000"
-    result = client.interact(from_local().id, command, b"typed\n", terminal_size=(30, 100)).result()
-    assert "30 100\r\n/dev/pts/0\r\n" in result.stdout and result.stdout.endswith("19999\r\n20000\r\n")
+    interaction = client.interact(from_local().id, command, b"typed\n", terminal_size=(30, 100))
+    result = interaction.result()
+    with pytest.raises(af.InvalidConfigurationError, match="already run"):
+        interaction.result()
+    assert {"30 100", "/dev/pts/0"} <= set(result.stdout.replace("typed", "").splitlines())
+    assert result.stdout.endswith("19999\r\n20000\r\n")
 
 
 def test_a_terminal_that_cannot_be_had(harness, sandbox):
@@ -150,12 +157,22 @@ def test_asyncio_runs_side_by_side_and_a_cancel_kills(harness, sandbox):
         yield "async "
         yield b"input"
 
+    stopped_waiting = asyncio.Event()
+
+    async def waiting():
+        try:
+            yield await asyncio.Future()
+        finally:
+            stopped_waiting.set()
+
     async def work():
         async with af.AsyncSandboxClient(harness.server.endpoint) as client:
             endless = asyncio.create_task(client.exec(sandbox.id, "sleep 600"))
             await client.exec(sandbox.id, "until pgrep sleep; do :; done")
             assert (await client.exec(sandbox.id, "cat", typed())).stdout == "async input"
             endless.cancel()
+            await client.exec(sandbox.id, "sleep 0.1", waiting())
+            await asyncio.wait_for(stopped_waiting.wait(), 10)
             await client.exec(sandbox.id, "while pgrep sleep; do :; done", timeout=10)
             assert af.SandboxClient(harness.server.endpoint).exec(sandbox.id, "echo sync").stdout == "sync\n"
 

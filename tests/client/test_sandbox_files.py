@@ -130,3 +130,16 @@ def test_file_calls_agree_with_what_commands_see(harness, seed):
         assert allows(sandbox.read_file, path) == (decided.level(path) >= Level.READ)
         assert allows(sandbox.write_file, path, "x") == (decided.level(path) is Level.WRITE)
     sandbox.destroy()
+
+
+def test_no_folder_is_made_or_shown_that_a_command_could_not(from_local, project):
+    (project / "link").symlink_to("/srv/target")
+    sandbox = from_local("", permissions=[{"pattern": "**/*.md", "permission": "write"}])
+    sandbox.write_file("docs/b.md", "fine")
+    for path in ("new/a.md", "secrets/a.md", "app.py/a.md", "link/a.md"):
+        with pytest.raises(af.PermissionDeniedError):
+            sandbox.write_file(path, "x")
+        with pytest.raises(af.FileNotFoundError):
+            sandbox.read_file(path)
+    with pytest.raises(af.InvalidConfigurationError):
+        sandbox.write_file("docs/b.md", None)

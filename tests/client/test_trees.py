@@ -141,7 +141,21 @@ def uploaded(folder, **options):
 def test_ignore_files_are_read_as_git_reads_them(tmp_path, seed):
     rng = random.Random(seed)
     folders, names = ["a", "b", "c d"], ["x.py", "y.log", "a.txt", "#z", "!w"]
-    parts = [*folders, *names[:3], "*", "**", "*.py", "*.lo?", "[ab]", "[!a]", "\\#z", "\\!w", "#z"]
+    parts = [
+        *folders,
+        *names[:3],
+        "*",
+        "**",
+        "*.py",
+        "*.lo?",
+        "[ab]",
+        "[!a]",
+        "\\#z",
+        "\\!w",
+        "#z",
+        "[z-a]",
+        "[[:lower:]]",
+    ]
     files = {"/".join([*rng.choices(folders, k=rng.randint(0, 3)), rng.choice(names)]): "" for _ in range(50)}
     for folder in ["", *rng.sample(["a/", "b/", "a/b/", "c d/a/"], 2)]:
         lines = [
@@ -167,6 +181,7 @@ def test_which_list_has_the_last_word(tmp_path):
     write_tree(tmp_path, {".gitignore": "*.log\n!.env\n!*/", ".sandboxignore": "!a.log\n!.git\n.*ignore"})
     assert uploaded(tmp_path) == {".git/HEAD", "a.log", "c"}
     assert uploaded(tmp_path, ignore_patterns=["c", "!venv"]) == {".git/HEAD", "a.log", "venv/x"}
+    assert uploaded(tmp_path, ignore_patterns="*.log") == {".git/HEAD", "c"}
 
 
 def test_links_that_a_sandbox_made_cannot_lead_a_download_outside(from_local, tmp_path):
@@ -181,9 +196,11 @@ def test_links_that_a_sandbox_made_cannot_lead_a_download_outside(from_local, tm
     sandbox.run(
         "mkdir out; cd out; echo 1 > file; " + "; ".join(f"ln -s {to} {link}" for link, to in links.items())
     )
+    write_tree(tmp_path, {"got/chain": "mine"})
     transfer = sandbox.download("out", tmp_path / "got")
+    assert (tmp_path / "got/chain").read_text() == "mine"
     assert set(transfer.skipped) == {"abs", "up", "chain"}
-    assert sorted(os.listdir(tmp_path / "got")) == ["file", "here", "inside"]
+    assert sorted(os.listdir(tmp_path / "got")) == ["chain", "file", "here", "inside"]
 
 
 def test_a_download_does_not_write_through_links_in_its_destination(client, harness, tmp_path):
@@ -209,3 +226,12 @@ def test_no_name_from_a_server_lands_outside(tmp_path, path, kind):
     else:
         assert path == "l/x"
     assert set(os.listdir(tmp_path)) <= {"got"}
+
+
+def test_one_file_never_replaces_a_device_and_honours_a_trailing_slash(client, harness, tmp_path):
+    codebase = harness.codebase({"d/f": "1"})
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(af.DownloadError):
+        client.download_folder(codebase.id, tmp_path / "pipe", "d/f")
+    client.download_folder(codebase.id, f"{tmp_path}/new/", "d/f")
+    assert (tmp_path / "pipe").is_fifo() and (tmp_path / "new/f").read_text() == "1"

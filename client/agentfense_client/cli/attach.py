@@ -1,7 +1,9 @@
 """Joins this process's input, output, signals and terminal to a command in a sandbox."""
 
+import errno
 import os
 import queue
+import select
 import shutil
 import signal
 import sys
@@ -55,18 +57,31 @@ def run_in_terminal(invocation: Invocation, sandbox_id: str, command: str) -> in
 
 
 def _own_input() -> Iterator[bytes]:
-    with suppress(OSError):  # A closed stdin is an empty one.
-        while data := os.read(0, 1 << 19):
-            yield data
+    while True:
+        try:
+            data = os.read(0, 1 << 19)
+        except BlockingIOError:  # Whoever started this process left its input non-blocking.
+            select.select([0], [], [])
+            continue
+        except OSError as error:
+            if error.errno not in (errno.EBADF, errno.EIO):  # Closed, or a terminal that has hung up.
+                raise
+            return
+        if not data:
+            return
+        yield data
 
 
 def _show_output(interaction: Interaction) -> ExecResult:
     for event in interaction.events():
         if isinstance(event, ExecResult):
             return event
-        rest = memoryview(event.data)
+        descriptor, rest = 1 if event.stream == "stdout" else 2, memoryview(event.data)
         while rest:
-            rest = rest[os.write(1 if event.stream == "stdout" else 2, rest) :]
+            try:
+                rest = rest[os.write(descriptor, rest) :]
+            except BlockingIOError:
+                select.select([], [descriptor], [])
     raise SandboxError("The server ended the command's stream without a result")
 
 

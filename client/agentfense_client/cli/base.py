@@ -62,8 +62,7 @@ class Invocation:
 
     def show_error(self, error: SandboxError, *, output_was_shown: bool = False) -> None:
         if self.as_json:
-            names = ("code", "category", "retryable", "message", "hint", "examples", "commands", "result")
-            self.show({"error": error.attributes() | {name: getattr(error, name) for name in names}})
+            self.show({"error": error.as_json(), "result": error.result})
             return
         if output_was_shown:
             vars(error).update(stdout="", stderr="")
@@ -107,6 +106,10 @@ class Command(click.Command):
             return super().invoke(context)
         except SandboxError as error:
             context.ensure_object(Invocation).show_error(error)
+            context.exit(self.failure_code)
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):
+                click.echo(f"agentfense: {printable(str(error))}", err=True)
             context.exit(self.failure_code)
 
 

@@ -1,6 +1,7 @@
 """The entry point."""
 
 import os
+import signal
 import sys
 
 import click
@@ -28,6 +29,12 @@ def completion(shell: str) -> None:
 
 
 def main() -> None:
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):  # As an exit, each lets the clean-up run.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # Or a socket would take a closed stream's place.
+        continue
+    os.close(spare)
     try:
         agentfense(obj=new_invocation(), prog_name="agentfense")
     except SystemExit as end:

@@ -25,6 +25,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
+def _cores(written: str) -> float:
+    if not 0.01 <= (cores := float(written)) <= 100_000:
+        raise ValueError(f"{written} is not a number of cores from 0.01 up")
+    return cores
+
+
 def policy_options(command: F) -> F:
     command = click.option(
         "--policy",
@@ -43,7 +49,7 @@ def sandbox_options(command: F) -> F:
     for option in (
         click.option("--expires-in", type=parse_seconds, metavar="DURATION", help="Such as 30m."),
         click.option("--pids", type=click.IntRange(1), help="The limit on processes and threads."),
-        click.option("--cpus", type=click.FloatRange(0.01), help="The CPU quota, in cores."),
+        click.option("--cpus", type=_cores, help="The CPU quota, in cores."),
         click.option("--memory", type=parse_bytes, metavar="SIZE", help="Such as 512m."),
         click.option("--label", "labels", multiple=True, callback=name_value_pairs, metavar="NAME=VALUE"),
     ):

@@ -1,7 +1,6 @@
 """Commands on sandboxes."""
 
 import shlex
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,7 +50,6 @@ def _on_folder(invocation: Invocation, folder: Path, options: dict[str, Any]) ->
 def _temporary(
     invocation: Invocation, folder: Path, keep: bool, options: dict[str, Any]
 ) -> Iterator[Sandbox]:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that the clean-up runs.
     sandbox = _on_folder(invocation, folder, options)
     try:
         yield sandbox

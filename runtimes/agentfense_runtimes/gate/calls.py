@@ -8,7 +8,6 @@ from typing import NamedTuple
 import pyseccomp as seccomp
 
 OPEN_FLAGS_THAT_CHANGE = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
-_FCHMODAT2 = 452  # Newer than the libseccomp of Debian 12.
 
 
 class Watch(Enum):
@@ -64,6 +63,4 @@ _CALLS = {
 def watched_calls() -> dict[int, Call]:
     """By number. libseccomp gives a negative one to a call that this architecture lacks."""
     numbered = {seccomp.resolve_syscall(seccomp.Arch.NATIVE, name): call for name, call in _CALLS.items()}
-    return {number: call for number, call in numbered.items() if number >= 0} | {
-        _FCHMODAT2: _CALLS["fchmodat"]
-    }
+    return {number: call for number, call in numbered.items() if number >= 0}

@@ -10,7 +10,7 @@ from agentfense_runtimes.workspace.catch_up import CatchUp
 from agentfense_runtimes.workspace.overlay import Overlay
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.publish import Publication
-from agentfense_runtimes.workspace.records import Codebase, Manifest, Seen
+from agentfense_runtimes.workspace.records import Codebase, Kept, Manifest, Seen
 from agentfense_runtimes.workspace.scan import scan
 from agentfense_runtimes.workspace.view import TREE, View
 
@@ -45,6 +45,7 @@ class Workspace:
         self._codebase, self._placement = codebase, placement
         self._generation = view.generation
         self._outdated: set[str] = set()
+        self._already_kept: set[object] = set()
         self._manifest = Manifest(view.listing)
         for path, seen in stored_manifest.items():
             self._manifest.set(path, seen)
@@ -74,14 +75,13 @@ class Workspace:
         changes, used = publication.edit.changes.by_path, set()
         try:
             publication.plan(scan(self._overlay, self._manifest, scope, beneath=beneath))
+            # A refused file whose stamp could not be trusted yet is read again, but need not be kept again.
+            kept = [each for each in publication.kept if _identity(each) not in self._already_kept]
             seen = {path: new for path, new in publication.seen.items() if new != self._manifest.get(path)}
-            if changes or seen or publication.kept:
-                codebase.commit(changes, sandbox_id=self.sandbox_id, seen=seen, kept=publication.kept)
-            used = {
-                entry.blob
-                for entry in (*changes.values(), *(kept.entry for kept in publication.kept))
-                if entry
-            }
+            if changes or seen or kept:
+                codebase.commit(changes, sandbox_id=self.sandbox_id, seen=seen, kept=kept)
+            self._already_kept = set(map(_identity, publication.kept)) or self._already_kept
+            used = {entry.blob for entry in (*changes.values(), *(each.entry for each in kept)) if entry}
         finally:
             for blob in set(publication.new_blobs) - used:
                 codebase.blobs.remove(blob)
@@ -128,3 +128,7 @@ class Workspace:
             if ((seen := self._manifest.get(path)) and seen.entry) != entries.get(path)
         }
         return self._outdated
+
+
+def _identity(kept: Kept) -> object:
+    return kept.path, kept.entry and (kept.entry.content, kept.entry.mtime_ns)
