@@ -1,13 +1,19 @@
-"""Our own client and the command line, on small and large inputs."""
+"""Our own client, the command line and REST, on small and large inputs."""
 
+import http.client
 import itertools
+import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import agentfense_client as af
+from bench.docker import docker_rows
 from bench.timing import Milliseconds, compare, seconds
+from tests.docker_engine import IMAGES, DockerEngine
+from tests.server_process import ServerProcess
 
 CLI = str(Path(sys.executable).with_name("agentfense"))
 LARGE_BYTES = 256 << 20
@@ -88,6 +94,26 @@ class ClientBench:
             )
             yield self.against_cp(f"client upload with no change, {name}", again, folder)
             yield self.against_cp(f"client download, {name}", download, folder)
+
+    def rest(self):
+        connection = http.client.HTTPConnection(self.bench.server.rest)
+
+        def run():
+            connection.request("POST", f"/v1/sandboxes/{self.bench.sandbox.id}/exec", b'{"command": "true"}')
+            assert json.load(connection.getresponse())["exitCode"] == 0
+
+        yield self.bench.against_one_shot("REST `exec`", lambda: seconds(run), None)
+
+    def docker(self):
+        with closing(DockerEngine()) as engine:
+            (folder := self.new_folder()).mkdir()
+            server = ServerProcess(folder, environment={"DOCKER_HOST": engine.host})
+            try:
+                for name, image in IMAGES.items():
+                    engine.load(name)
+                    yield from docker_rows(engine, server.endpoint, name, image, self.small)
+            finally:
+                server.stop()
 
     def command_line(self):
         def floor():

@@ -27,8 +27,9 @@ def one_shot_bwrap():
 
 
 class Bench:
-    def __init__(self, tree, scratch, endpoint):
-        self.tree, self.scratch, self.endpoint = str(tree), scratch, endpoint
+    def __init__(self, tree, scratch, server):
+        endpoint = server.endpoint
+        self.tree, self.scratch, self.server, self.endpoint = str(tree), scratch, server, endpoint
         self.client = SandboxClient(endpoint)
         self.sandbox = self.from_local(endpoint)
 
@@ -126,7 +127,7 @@ def main(tree, *words):
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
         server = ServerProcess(Path(scratch))
         try:
-            bench = Bench(Path(tree), Path(scratch), server.endpoint)
+            bench = Bench(Path(tree), Path(scratch), server)
             print(f"{bench.client.get_codebase(bench.sandbox.codebase_id).file_count} files\n\n{HEADER}")
             ours = ClientBench(bench)
             parts = (
@@ -136,7 +137,7 @@ def main(tree, *words):
                 ours.client_transfers,
                 ours.command_line,
             )
-            for part in (*parts, bench.files, bench.uploads):
+            for part in (*parts, bench.files, bench.uploads, ours.rest, ours.docker):
                 if not words or part.__name__ in words:
                     for row in part():
                         print(row, flush=True)

@@ -115,5 +115,7 @@ def output(sandbox, command, **options):
 
 def programs(sandbox, name="sleep"):
     """The arguments of each live process of that name in the sandbox."""
-    listing = output(sandbox, "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '; true").split()
-    return sorted(listing[index + 1] for index, word in enumerate(listing) if word == name)
+    lines = output(
+        sandbox, "for p in /proc/[0-9]*; do tr '\\0' ' ' < $p/cmdline; echo; done 2>/dev/null; true"
+    )
+    return sorted(words[1] for words in map(str.split, lines.splitlines()) if words[:1] == [name])

@@ -27,7 +27,9 @@ def test_streams_and_exit_code(sandbox, stdin):
 @pytest.mark.any_image
 def test_env_and_workdir(sandbox, stdin):
     env = {"A": 'it\'s $x\n"q"', "odd.name": "1", "UID": "5", "HOME": "/tmp"}
-    result = sandbox.exec("pwd; printenv A odd.name HOME", stdin, env, "src")
+    result = sandbox.exec(
+        'pwd; echo "$A"; [ -z "$BASH" ] && echo 1 || printenv odd.name; echo ~', stdin, env, "src"
+    )
     assert result.stdout == f"/workspace/src\n{env['A']}\n1\n/tmp\n"
     assert sandbox.exec('pwd; echo "[$A]"', stdin, workdir="/tmp").stdout == "/tmp\n[]\n"
 

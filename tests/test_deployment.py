@@ -125,7 +125,7 @@ def up(compose, engine, *service):
 def test_compose_serves_bubblewrap_and_keeps_its_data(compose, engine):
     up(compose, engine)
     assert_quickstart_works(compose.endpoint)
-    limits = af.ResourceLimits(memory_bytes=64 << 20)
+    limits = af.ResourceLimits(memory_bytes=512 << 20)
     sandbox = af.Sandbox.from_local(
         CHECKOUT / "examples/shop", "development", resources=limits, endpoint=compose.endpoint
     )

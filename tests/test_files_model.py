@@ -91,7 +91,7 @@ class Model:
             self.files[new + path.removeprefix(old)] = self.files.pop(path)
 
     def look(self, sandbox, level):
-        lines = output(sandbox, "grep -r ''; true").splitlines()
+        lines = output(sandbox, "grep -r '' . | cut -c3-").splitlines()
         visible = {path: content for path, content in self.files.items() if level(path) is not Level.NONE}
         assert dict(line.split(":") for line in lines) == visible
 

@@ -176,3 +176,10 @@ def test_set_e_ends_the_shell_only_where_bash_would(harness, session):
     result = session.exec("source lib.sh; false; echo went on")
     assert (result.stdout, result.exit_code) == ("", 1)
     assert harness.client.get_session(session.id).status.value == "closed"
+
+
+@pytest.mark.any_image
+def test_jobs_that_end_between_commands_do_not_close_it(sandbox, session):
+    session.exec("for i in $(seq 70); do sleep 0.$((100 + i * 4)) & done")
+    wait_until(lambda: programs(sandbox) == [])
+    assert session.exec("echo open").stdout == "open\n"

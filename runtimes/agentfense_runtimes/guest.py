@@ -19,16 +19,21 @@ from agentfense_runtimes.usage import has_stale_peak
 
 MAX_SCRIPT_BYTES = 2048  # bash reads a socket one byte at a time, so a longer script goes through a file.
 
-_WAITING_BASH = (
-    "IFS= read -r -d '' BASH_EXECUTION_STRING <&5 || exit 126; exec 5<&-; SECONDS=0; "
-    'eval -- "$BASH_EXECUTION_STRING"'
-)
+
+def waiting_bash(descriptor: int) -> str:
+    """The script of a bash that runs what comes on the descriptor, up to a NUL."""
+    return (
+        f"IFS= read -r -d '' BASH_EXECUTION_STRING <&{descriptor} || exit 126; exec {descriptor}<&-; "
+        'SECONDS=0; eval -- "$BASH_EXECUTION_STRING"'
+    )
+
+
 # A command shares the guest's process group, so `kill 0` reaches the guest. A subshell starts untrapped.
 _SURVIVED_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
 _LOOP = f"""
 trap : {" ".join(str(int(number)) for number in _SURVIVED_SIGNALS)}
 while read -r _; do
-    (exec {BASH} -c {shlex.quote(_WAITING_BASH)} bash) </dev/null >&3 2>&4 3>&- 4>&-
+    (exec {BASH} -c {shlex.quote(waiting_bash(5))} bash) </dev/null >&3 2>&4 3>&- 4>&-
     echo $?
 done
 """

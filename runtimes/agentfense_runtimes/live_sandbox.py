@@ -1,45 +1,27 @@
 """A running sandbox: its enclosure, its limits, and the commands and sessions in it."""
 
-import itertools
 import os
 import posixpath
 import stat
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from agentfense_proto.errors import InvalidConfigurationError, OutOfMemoryError
-from agentfense_runtimes import kernel, layout, syscall_filter
-from agentfense_runtimes.cgroups import Cgroup, Limits
+from agentfense_runtimes import kernel, layout
+from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.channels import Channels
-from agentfense_runtimes.command import MAX_ARGUMENT_BYTES, Command
-from agentfense_runtimes.confined import Confined
-from agentfense_runtimes.enclosure import BASH, Request, Runtime
+from agentfense_runtimes.command import Command
+from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import KILLED, Execution, Interruption, Shell
-from agentfense_runtimes.gate.calls import Watch
-from agentfense_runtimes.gate.judge import Judge
-from agentfense_runtimes.guest import MAX_SCRIPT_BYTES, Guest, guest_script
-from agentfense_runtimes.launch import Launch
-from agentfense_runtimes.launcher import KilledAtLaunchError, Launcher, Mount, Program
+from agentfense_runtimes.launcher import KilledAtLaunchError, Mount
 from agentfense_runtimes.private_folders import private_folders
+from agentfense_runtimes.processes import Host, Processes
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.session_shell import SessionShell
-from agentfense_runtimes.terminal import Terminal
+from agentfense_runtimes.shells import Shells
 from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
-
-_MAX_IDLE_GUESTS = 8
-_PIDS_FOR_EACH_IDLE_GUEST = 32
-
-
-@dataclass(frozen=True)
-class Host:
-    """What all sandboxes share."""
-
-    launcher: Launcher
-    uid: int
-    use_gate: bool
 
 
 class LiveSandbox:
@@ -51,12 +33,8 @@ class LiveSandbox:
         self._host, self._workspace, self._limits = host, workspace, limits
         self._starting = threading.RLock()
         self._ended = False
-        self._group_numbers = itertools.count()
-        self._processes: set[Confined] = set()
         self._executions: set[Execution] = set()
         self._sessions: list[Session] = []
-        self._idle: list[tuple[Guest, Watch]] = []
-        self._max_idle = min(_MAX_IDLE_GUESTS, limits.pids_limit // _PIDS_FOR_EACH_IDLE_GUEST)
         with ExitStack() as resources:
             self._enclosure = runtime.open(request)
             resources.callback(self._enclosure.close)
@@ -67,26 +45,29 @@ class LiveSandbox:
             self._channels = Channels()
             resources.callback(self._channels.close)
             self._furnish(folder)
-            self._judge = Judge(workspace.policy, self._enclosure.root)
+            self._processes = Processes(host, self._enclosure, self._cgroup, workspace)
+            self._shells = Shells(self._processes, self._channels, limits, self._admitted)
             self._resources = resources.pop_all()
 
     def has_ended(self) -> bool:
         return self._ended or not self._enclosure.is_alive()
 
     def has_processes(self) -> bool:
-        return len(self._processes) > len(self._idle)
+        return self._processes.count() > self._shells.idle_count()
 
     def run(self, command: Command) -> Execution:
         with self._admitted(), ExitStack() as afterwards:
             workdir = self._checked_workdir(command.workdir)
-            shell = self._shell_for(command, workdir, afterwards)
+            shell = self._shells.for_command(command, workdir, afterwards)
             return self._execute(shell, command.timeout, command.measure, afterwards.pop_all().close)
 
     def open_session(self, identifier: str, program: str, env: Mapping[str, str]) -> Session:
         with self._admitted():
             found = self._find_shell(program)
             env = {**self._enclosure.environment, **env}
-            shell = SessionShell(self._spawn, self._host.uid, found, env, self._channels, self._new_cgroup)
+            shell = SessionShell(
+                self._processes.spawn, self._host.uid, found, env, self._channels, self._processes.new_cgroup
+            )
             session = Session(identifier, shell, self._execute)
             try:
                 answers = shell.answers()
@@ -110,10 +91,8 @@ class LiveSandbox:
                 session.close()
             for execution in list(self._executions):
                 execution.interrupt(Interruption.SANDBOX_ENDED)
-            while self._idle:
-                self._idle.pop()[0].dismiss()
-            for process in list(self._processes):
-                process.thread.join()
+            self._shells.close()
+            self._processes.wait()
 
     @contextmanager
     def _admitted(self) -> Iterator[None]:
@@ -150,77 +129,6 @@ class LiveSandbox:
         for name in layout.linked_folders(self._workspace.policy.write_folders):
             with suppress(FileExistsError):
                 os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
-
-    def _shell_for(self, command: Command, workdir: str, afterwards: ExitStack) -> Shell:
-        shell = self._enclosure.shell
-
-        def at_most(size: int, script: str) -> str:
-            if len(encoded := script.encode()) <= size:
-                return script
-            path = self._channels.new_path()
-            afterwards.callback(self._channels.remove, path)
-            self._channels.write(path, encoded)
-            return f'eval -- "$(<{path})"' if shell == BASH else f". {path}"
-
-        text = at_most(MAX_ARGUMENT_BYTES, command.text)
-        is_plain = command.stdin is None and not command.takes_signals and not command.terminal_size
-        if is_plain and shell == BASH and self._enclosure.has_trusted_programs and self._has_room_for_guest():
-            script = at_most(MAX_SCRIPT_BYTES, guest_script(text, command.env, workdir))
-            guest = self._guest()
-            guest.script = script.encode()
-            return guest
-        env = {**self._enclosure.environment, **command.env}
-        program = Program([shell, "-c", "--", text, os.path.basename(shell)], env, workdir, [])
-        size = command.terminal_size
-        terminal = Terminal(self._enclosure.root, self._host.uid, *size) if size else None
-        return Launch(self._spawn, self._host.uid, program, command.stdin, terminal)
-
-    def _has_room_for_guest(self) -> bool:
-        """A launch needs no fork inside the sandbox, so it works even when background jobs hold every pid."""
-        return self._max_idle > 0 and (
-            not self.has_processes() or self._cgroup.task_count() + 2 < self._limits.pids_limit
-        )
-
-    def _guest(self) -> Guest:
-        watch = self._watch()
-        while self._idle:
-            guest, its_watch = self._idle.pop()
-            if its_watch is watch and guest.wake():
-                return guest
-            guest.dismiss()
-
-        def keep(idle: Guest) -> bool:
-            if wanted := not self._ended and len(self._idle) < self._max_idle:
-                self._idle.append((idle, watch))
-            return wanted
-
-        return Guest(self._spawn, self._host.uid, self._enclosure.environment, keep)
-
-    def _watch(self) -> Watch:
-        if not self._host.use_gate:
-            return Watch.NOTHING
-        return Watch.CHANGES_AND_READS if self._workspace.has_view_files else Watch.CHANGES
-
-    def _new_cgroup(self) -> Cgroup:
-        return self._cgroup.child(str(next(self._group_numbers))).create()
-
-    def _spawn(self, program: Program) -> Confined:
-        with ExitStack() as undo:
-            cgroup = self._new_cgroup()
-            undo.callback(cgroup.remove)
-            launched = self._host.launcher.spawn(
-                self._enclosure.pidfd,
-                program,
-                uid=self._host.uid,
-                cgroup_files=cgroup.entry_files() + self._enclosure.other_cgroup_files,
-                security_label=self._enclosure.security_label,
-                syscall_filter=syscall_filter.program(self._watch()),
-            )
-            process = Confined(launched, cgroup, self._judge, self._processes.discard)
-            undo.pop_all()
-        self._processes.add(process)
-        process.thread.start()
-        return process
 
     def _execute(
         self, shell: Shell, timeout: float, measure: bool, afterwards: Callable[[], None]

@@ -1,5 +1,6 @@
 """The long-lived shell of a session."""
 
+import itertools
 import os
 import re
 import secrets
@@ -27,12 +28,16 @@ _ABORT_PATIENCE_SECONDS = 3
 # runs as soon as the child is gone, and a SIGINT from there unwinds to the top level. Between commands it
 # must do nothing: bash survives unwinding neither out of its parser, nor out of half-made redirections.
 _ABORT_SIGNAL = signal.SIGRTMAX
-_IS_IN_COMMAND = '[ -n "${__running-}" ] && [ -n "${BASH_SOURCE-}" -o -z "${BASH_VERSION-}" ]'
-_PRELUDE = f"trap 'if {_IS_IN_COMMAND}; then __running=; trap - INT; kill -INT $$; fi' {int(_ABORT_SIGNAL)}\n"
+_IS_IN_COMMAND = '[ -n "${BASH_SOURCE-}" -o -z "${BASH_VERSION-}" ]'
+_PRELUDE = f"trap 'if {_IS_IN_COMMAND}; then trap - INT; kill -INT $$; fi' {int(_ABORT_SIGNAL)}\n"
+_SETTLING_SECONDS = 0.03  # For the shell to get into a command that it has only just been given.
+# The later ones are for a shell that is stopped, or blocked in a builtin.
+_ROUNDS_OF_SIGNALS = ([_ABORT_SIGNAL], [signal.SIGCONT, _ABORT_SIGNAL], [signal.SIGINT])
 # Under `set -e`, a last `test -f x && y` ends no shell, but the status of the `.` around it would.
 _BASH_PRELUDE = (
     "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>/dev/null' RETURN\n"
 )
+_SH_PRELUDE = "set -o ignoreeof\n"  # busybox takes a SIGCHLD that comes while it reads for the end of input.
 _RESTORE_ERREXIT = '[ -z "${__errexit-}" ] || { __errexit=; set -e; }'
 
 
@@ -55,7 +60,7 @@ class SessionShell:
         self.is_closed = self._given_up = False
         self._uid, self._channels, self._new_cgroup = uid, channels, new_cgroup
         self._script = channels.new_path()
-        self._token, self._received = "", b""
+        self._token, self._received, self._began = "", b"", 0.0
         self._is_bash = os.path.basename(shell) == "bash"
         options = _BASH_OPTIONS if self._is_bash else []
         with ExitStack() as undo:
@@ -71,7 +76,7 @@ class SessionShell:
 
     def answers(self) -> bool:
         """False if the program is no POSIX shell."""
-        self._send(f"{_PRELUDE}{_BASH_PRELUDE * self._is_bash}__status=0\n")
+        self._send(f"{_PRELUDE}{_BASH_PRELUDE if self._is_bash else _SH_PRELUDE}__status=0\n")
         return self._await_report(_START_PATIENCE_SECONDS)
 
     def has_exited(self) -> bool:
@@ -94,10 +99,9 @@ class SessionShell:
         return [self._control.fileno(), self.process.exit_descriptor]
 
     def begin(self) -> None:
+        self._began = time.monotonic()
         stdout, stderr = map(self._pipe_path, Stream)
-        self._send(
-            f"__running=1; \\command . {self._script} </dev/null >|{stdout} 2>|{stderr}; __status=$? __running=\n"
-        )
+        self._send(f"\\command . {self._script} </dev/null >|{stdout} 2>|{stderr}; __status=$?\n")
 
     def poll_exit_code(self) -> int | None:
         with suppress(BlockingIOError, ConnectionError):
@@ -107,22 +111,19 @@ class SessionShell:
         return self.process.exit_code()
 
     def abort(self) -> None:
+        time.sleep(max(self._began + _SETTLING_SECONDS - time.monotonic(), 0))
         deadline = time.monotonic() + _ABORT_PATIENCE_SECONDS
-        signals = [_ABORT_SIGNAL]
-        while time.monotonic() < deadline and not self.has_exited():
+        for signals in itertools.cycle(_ROUNDS_OF_SIGNALS):
+            if time.monotonic() > deadline or self.has_exited():
+                break
             for number in signals:
                 self.process.send_signal(number)
             self.kill_leftovers()
             # A signal that is still pending costs the shell the first line, not the report.
-            self._send(f":\n__status={KILLED} __running=\n")
+            self._send(f":\n__status={KILLED}\n")
             if self._await_report(0.1):
                 self.kill_leftovers()
                 return
-            signals = [
-                _ABORT_SIGNAL,
-                signal.SIGCONT,
-                signal.SIGINT,
-            ]  # It is stopped, or blocked in a builtin.
         self._given_up = True
         self.process.kill()
 

@@ -71,6 +71,7 @@ def is_named(denial: Denial, stderr: str) -> bool:
         denial.path,
         denial.path.removeprefix(f"{layout.WORKSPACE}/"),
         denial.as_written,
+        denial.other_side or denial.path,
         posixpath.normpath(denial.as_written),
     }
     for spelling in spellings:

@@ -19,7 +19,7 @@ from agentfense_runtimes.docker_runtime import Docker
 from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.host_cgroup import server_cgroup
 from agentfense_runtimes.launcher import Launcher
-from agentfense_runtimes.live_sandbox import Host
+from agentfense_runtimes.processes import Host
 from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_server.api import Api
 from agentfense_server.codebase_service import CodebaseService

@@ -10,7 +10,8 @@ from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.command import Command
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.launcher import LaunchError
-from agentfense_runtimes.live_sandbox import Host, LiveSandbox
+from agentfense_runtimes.live_sandbox import LiveSandbox
+from agentfense_runtimes.processes import Host
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.view import build_view

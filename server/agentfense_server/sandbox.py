@@ -13,8 +13,9 @@ from agentfense_proto.errors import SandboxError, SandboxNotFoundError, SandboxN
 from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import Execution
-from agentfense_runtimes.live_sandbox import Host, LiveSandbox
+from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_runtimes.private_folders import private_folders
+from agentfense_runtimes.processes import Host
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
 from agentfense_server.codebase import Codebase

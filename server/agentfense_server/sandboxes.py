@@ -13,7 +13,7 @@ from agentfense_proto.errors import (
     SessionNotFoundError,
 )
 from agentfense_runtimes.enclosure import Runtime
-from agentfense_runtimes.live_sandbox import Host
+from agentfense_runtimes.processes import Host
 from agentfense_runtimes.workspace.records import FOLDER
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases

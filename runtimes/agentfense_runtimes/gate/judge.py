@@ -23,6 +23,8 @@ class Denial(NamedTuple):
     reason: str
     as_written: str
     rule: str | None = None
+    other_side: str = ""
+    """The source of a rename or link, as written. Some tools name only that."""
 
 
 class Judge:

@@ -79,8 +79,12 @@ class Listener:
             return judge.create(target) if call.operation == "create" else judge.alter(call.operation, target)
         source = self._resolve(call.source, pid, arguments, False)
         if call.operation == "link":
-            return judge.link(source, target)
-        return judge.rename(source, target, 0 if call.rename_flags is None else arguments[call.rename_flags])
+            denial = judge.link(source, target)
+        else:
+            denial = judge.rename(
+                source, target, 0 if call.rename_flags is None else arguments[call.rename_flags]
+            )
+        return denial and denial._replace(other_side=source.as_written)
 
     def _resolve(self, where: PathArgument, pid: int, arguments: list[int], follow: bool) -> Resolved:
         folder = kernel.AT_FDCWD if where.folder is None else _as_int(arguments[where.folder])

@@ -1,0 +1,66 @@
+"""Puts confined processes into one sandbox, and knows which are still there."""
+
+import itertools
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from agentfense_runtimes import syscall_filter
+from agentfense_runtimes.cgroups import Cgroup
+from agentfense_runtimes.confined import Confined
+from agentfense_runtimes.enclosure import Enclosure
+from agentfense_runtimes.gate.calls import Watch
+from agentfense_runtimes.gate.judge import Judge
+from agentfense_runtimes.launcher import Launcher, Program
+from agentfense_runtimes.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all sandboxes share."""
+
+    launcher: Launcher
+    uid: int
+    use_gate: bool
+
+
+class Processes:
+    def __init__(self, host: Host, enclosure: Enclosure, cgroup: Cgroup, workspace: Workspace) -> None:
+        self.enclosure, self.cgroup, self.uid = enclosure, cgroup, host.uid
+        self._host, self._workspace = host, workspace
+        self._judge = Judge(workspace.policy, enclosure.root)
+        self._group_numbers = itertools.count()
+        self._processes: set[Confined] = set()
+
+    def count(self) -> int:
+        """Each launch counts once, for as long as anything that it started lives."""
+        return len(self._processes)
+
+    def wait(self) -> None:
+        for process in list(self._processes):
+            process.thread.join()
+
+    def watch(self) -> Watch:
+        if not self._host.use_gate:
+            return Watch.NOTHING
+        return Watch.CHANGES_AND_READS if self._workspace.has_view_files else Watch.CHANGES
+
+    def new_cgroup(self) -> Cgroup:
+        return self.cgroup.child(str(next(self._group_numbers))).create()
+
+    def spawn(self, program: Program) -> Confined:
+        with ExitStack() as undo:
+            cgroup = self.new_cgroup()
+            undo.callback(cgroup.remove)
+            launched = self._host.launcher.spawn(
+                self.enclosure.pidfd,
+                program,
+                uid=self._host.uid,
+                cgroup_files=cgroup.entry_files() + self.enclosure.other_cgroup_files,
+                security_label=self.enclosure.security_label,
+                syscall_filter=syscall_filter.program(self.watch()),
+            )
+            process = Confined(launched, cgroup, self._judge, self._processes.discard)
+            undo.pop_all()
+        self._processes.add(process)
+        process.thread.start()
+        return process
