@@ -2,7 +2,7 @@
 BIN := .venv/bin
 BENCH_TREE := .cache/django
 
-.PHONY: setup run test test-docker test-deployment test-vm lint bench proto
+.PHONY: setup run test test-docker test-deployment test-vm test-kills lint bench proto
 
 setup: .venv/installed
 	@bin/install-packages bubblewrap libseccomp2
@@ -19,7 +19,7 @@ run: setup
 
 # The packages are the ordinary tools that the tests run inside sandboxes.
 test: setup
-	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps e2fsprogs tmux curl
+	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps e2fsprogs tmux curl openssl iproute2
 	$(BIN)/pytest -q $(ARGS)
 
 test-docker: setup
@@ -40,6 +40,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-kills: setup
+	KILLS=1000 $(BIN)/pytest -q --timeout=0 tests/test_crashes.py -k random_kills
 
 bench: setup $(BENCH_TREE)
 	tests/make-images

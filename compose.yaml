@@ -14,6 +14,7 @@ x-server: &server
   environment:
     - AGENTFENSE_SERVER_GRPC_ADDR
     - AGENTFENSE_SERVER_HTTP_ADDR
+    - AGENTFENSE_ACCESS_UIDS=${AGENTFENSE_ACCESS_UIDS:-${SUDO_UID:-}}  # Beside root.
     - AGENTFENSE_ENDPOINT=${AGENTFENSE_SERVER_GRPC_ADDR:-localhost:9000}
   cap_drop: [ALL]
   cap_add:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import agentfense_client as af
 from bench.docker import docker_rows
+from bench.neighbours import neighbour_rows
 from bench.timing import Milliseconds, compare, seconds
 from tests.docker_engine import IMAGES, DockerEngine
 from tests.server_process import ServerProcess
@@ -103,6 +104,9 @@ class ClientBench:
             assert json.load(connection.getresponse())["exitCode"] == 0
 
         yield self.bench.against_one_shot("REST `exec`", lambda: seconds(run), None)
+
+    def neighbours(self):
+        return neighbour_rows(self.endpoint, self.small)
 
     def docker(self):
         with closing(DockerEngine()) as engine:

@@ -137,7 +137,7 @@ def main(tree, *words):
                 ours.client_transfers,
                 ours.command_line,
             )
-            for part in (*parts, bench.files, bench.uploads, ours.rest, ours.docker):
+            for part in (*parts, bench.files, bench.uploads, ours.rest, ours.neighbours, ours.docker):
                 if not words or part.__name__ in words:
                     for row in part():
                         print(row, flush=True)

@@ -11,6 +11,10 @@ def seconds(work):
     return time.perf_counter() - started
 
 
+def tail(times):
+    return sorted(times)[int(len(times) * 0.99)]
+
+
 class Milliseconds(float):
     """A target for the median itself, and not for its ratio."""
 
@@ -23,9 +27,11 @@ class Row:
     times: list
     baseline_times: list
 
+    summary = staticmethod(statistics.median)
+
     @property
     def ratio(self):
-        return statistics.median(self.times) / statistics.median(self.baseline_times)
+        return self.summary(self.times) / self.summary(self.baseline_times)
 
     @property
     def is_missed(self):
@@ -34,12 +40,18 @@ class Row:
         return self.target is not None and self.ratio > self.target
 
     def __str__(self):
-        median, baseline = (statistics.median(times) * 1000 for times in (self.times, self.baseline_times))
-        p99 = sorted(self.times)[int(len(self.times) * 0.99)] * 1000
+        median, baseline = statistics.median(self.times) * 1000, self.summary(self.baseline_times) * 1000
+        p99 = tail(self.times) * 1000
         unit = " ms" if isinstance(self.target, Milliseconds) else "x"
         target = "" if self.target is None else f"{self.target:g}{unit}{' MISSED' if self.is_missed else ''}"
         cells = [self.what, f"{median:.1f}", f"{p99:.1f}", self.baseline_name, f"{baseline:.1f}"]
         return f"| {' | '.join(cells)} | {self.ratio:.2f}x | {target} |"
+
+
+class TailRow(Row):
+    """Its ratio is of p99s."""
+
+    summary = staticmethod(tail)
 
 
 HEADER = "| what | median ms | p99 ms | baseline | its ms | ratio | target |\n" + "| --- " * 7 + "|"

@@ -45,9 +45,8 @@ def new_server(request):
     engine = request.getfixturevalue("engine") if image else None
 
     def make(folder, config, **options):
-        server = ServerProcess(
-            folder, config, environment={"DOCKER_HOST": engine.host} if engine else {}, **options
-        )
+        environment = options.pop("environment", {}) | ({"DOCKER_HOST": engine.host} if engine else {})
+        server = ServerProcess(folder, config, environment=environment, **options)
         if engine:
             server.use_docker(engine, IMAGES[image])
         return server

@@ -26,7 +26,10 @@ def wait_until(condition, seconds=10):
 
 
 class ServerProcess:
-    def __init__(self, folder, config=None, data=None, environment=None, prefix=(), program=SERVER):
+    def __init__(
+        self, folder, config=None, data=None, environment=None, prefix=(), program=SERVER, host="127.0.0.1"
+    ):
+        self._host = host
         self._prefix, self._program = prefix, program
         self.engine = self.image = None
         # Unless a test names an engine, the server must not find one that the machine may have.
@@ -44,9 +47,9 @@ class ServerProcess:
         command = [
             self._program,
             "--grpc-addr",
-            "127.0.0.1:0",
+            f"{self._host}:0",
             "--http-addr",
-            "127.0.0.1:0",
+            f"{self._host}:0",
             "--data-dir",
             self.data,
             "--config",
@@ -106,7 +109,7 @@ class ServerProcess:
 
     def stop(self, *, log_is_clean=True):
         descendants = self.descendants()
-        (descendants[0] if self._prefix else self.process).send_signal(signal.SIGTERM)
+        (descendants[0] if "--fork" in self._prefix else self.process).send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.log()
         assert ("Traceback" not in self.log()) == log_is_clean, self.log()
         assert not [process for process in descendants if _is_alive(process)]

@@ -189,7 +189,7 @@ def test_commands_run_side_by_side(sandbox):
 
 def assert_confined(sandbox):
     assert (
-        output(sandbox, "id -un; hostname; grep -c CapBnd:.0000000000000000 /proc/1/status")
+        output(sandbox, "id -un; hostname; grep -c CapEff:.0000000000000000 /proc/1/status")
         == "agent\nsandbox\n1\n"
     )
 

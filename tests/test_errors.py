@@ -119,7 +119,7 @@ def test_every_method_names_what_was_not_found(harness, name):
             assert (error.code, getattr(error, f"{kind}_id")) == (f"{kind}_not_found", "nope")
             assert "'nope'" in error.message and error.hint
             return
-    assert name in ("CreateCodebase", "ListCodebases", "ListPresets")
+    assert name in ("CreateCodebase", "ListCodebases", "ListPresets", "ReadAudit", "ListUsage")
 
 
 def test_status_details_are_standard_error_info(harness, sandbox):

@@ -96,6 +96,7 @@ def test_errors_are_those_of_grpc(rest, harness, sandbox):
         answer = rest(
             f"/v1/sandboxes/{sandbox.id}/exec", {"command": command, "timeout": "0.3s"}, status=status
         )
+        over_grpc.request_id = answer["attributes"]["request_id"]
         assert answer == json.loads(json.dumps(over_grpc.as_json()))
     assert rest("/v1/sandboxes/nope", status=404)["attributes"]["sandbox_id"] == "nope"
     assert rest(f"/v1/codebases/{sandbox.codebase_id}/files/../../x", status=400)["code"] == "invalid_path"

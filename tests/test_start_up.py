@@ -70,12 +70,6 @@ def test_without_a_capability_that_confinement_needs(refusal):
 
 
 @pytest.mark.parametrize("flag", ["--grpc-addr", "--http-addr"])
-@pytest.mark.parametrize("address", ["0.0.0.0:9000", "[::]:9000", "example.com:9000"])
-def test_only_loopback(refusal, flag, address):
-    assert "not a loopback address" in refusal(flag, address)
-
-
-@pytest.mark.parametrize("flag", ["--grpc-addr", "--http-addr"])
 def test_a_port_in_use(refusal, flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Cannot listen" in refusal(flag, f"127.0.0.1:{taken.getsockname()[1]}")
@@ -97,7 +91,9 @@ def test_a_newer_format_is_refused(refusal, own_server):
     database = sqlite3.connect(server.data / "agentfense.db")
     database.execute("PRAGMA user_version=99")
     database.close()
+    before = (server.data / "agentfense.db").read_bytes()
     assert "format 99" in refusal()
+    assert (server.data / "agentfense.db").read_bytes() == before
 
 
 def test_a_uid_of_the_host_is_refused(refusal):
@@ -109,3 +105,22 @@ def test_a_folder_that_another_user_made_in_a_shared_place_is_refused(refusal, t
     (tmp_path / "shared").chmod(0o1777)
     os.chown(tmp_path / "shared/theirs", 1234, 1234)
     assert "another user" in refusal(config=f"storage: {{mount_path: {tmp_path}/shared/theirs/mounts}}")
+
+
+def doctor(tmp_path, *prefix, **variables):
+    environment = {**os.environ, "DOCKER_HOST": f"unix://{tmp_path}/none", **variables}
+    command = [*prefix, SERVER, "doctor", "--data-dir", tmp_path / "data"]
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+@pytest.mark.cgroup_v2
+def test_doctor_on_a_sound_host(tmp_path):
+    ended = doctor(tmp_path)
+    assert (ended.returncode, os.listdir(tmp_path)) == (0, [])
+    assert "ok     a trial sandbox" in ended.stdout and "note   Docker" in ended.stdout
+
+
+def test_doctor_gives_the_fix_for_every_fault_at_once(tmp_path):
+    broken = {"AGENTFENSE_RUNTIME_BWRAP_PATH": "/nowhere", "AGENTFENSE_RUNTIME_TYPE": "docker"}
+    ended = doctor(tmp_path, *after_mounting("umount --lazy /sys/fs/cgroup"), **broken)
+    assert (ended.returncode, ended.stdout.count("FAULT"), ended.stdout.count("Suggested fix")) == (1, 3, 3)

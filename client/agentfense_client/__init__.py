@@ -5,6 +5,7 @@ from agentfense_client.async_client import AsyncSandboxClient
 from agentfense_client.async_sandbox import AsyncSandbox
 from agentfense_client.client import BackgroundCommand, Interaction, SandboxClient, SessionWrapper
 from agentfense_client.commands import AsyncBackgroundCommand, AsyncInteraction
+from agentfense_client.credentials import Credentials
 from agentfense_client.presets import (
     PRESET_AGENT_SAFE,
     PRESET_DEVELOPMENT,
@@ -22,6 +23,7 @@ from agentfense_client.retry import RetryPolicy
 from agentfense_client.sandbox import Sandbox
 from agentfense_client.session import AsyncSessionWrapper
 from agentfense_client.types import (
+    AuditEvent,
     Codebase,
     Denial,
     ExecResult,
@@ -39,6 +41,7 @@ from agentfense_client.types import (
     SessionStatus,
     Transfer,
     UploadResult,
+    Usage,
 )
 from agentfense_client.types import Sandbox as SandboxInfo
 from agentfense_client.utils import (
@@ -71,11 +74,14 @@ from agentfense_proto.errors import (
     OutOfMemoryError,
     OutputLimitError,
     PermissionDeniedError,
+    QuotaExceededError,
     ResourceLimitExceededError,
     RuntimeUnavailableError,
     SandboxError,
     SandboxNotFoundError,
     SandboxNotRunningError,
+    SandboxQuarantinedError,
+    ServerStoppingError,
     SessionBusyError,
     SessionClosedError,
     SessionError,
@@ -103,6 +109,7 @@ __all__ = [
     "AsyncSandbox",
     "AsyncSandboxClient",
     "AsyncSessionWrapper",
+    "AuditEvent",
     "BackgroundCommand",
     "Category",
     "Codebase",
@@ -113,6 +120,7 @@ __all__ = [
     "CommandNotFoundError",
     "CommandTimeoutError",
     "ConnectionError",
+    "Credentials",
     "Denial",
     "DownloadError",
     "ExecResult",
@@ -135,6 +143,7 @@ __all__ = [
     "Permission",
     "PermissionDeniedError",
     "PermissionRule",
+    "QuotaExceededError",
     "ResourceLimitExceededError",
     "ResourceLimits",
     "RetryPolicy",
@@ -146,7 +155,9 @@ __all__ = [
     "SandboxInfo",
     "SandboxNotFoundError",
     "SandboxNotRunningError",
+    "SandboxQuarantinedError",
     "SandboxStatus",
+    "ServerStoppingError",
     "Session",
     "SessionBusyError",
     "SessionClosedError",
@@ -162,6 +173,7 @@ __all__ = [
     "UploadInterruptedError",
     "UploadLimitError",
     "UploadResult",
+    "Usage",
     "count_files",
     "exceptions",
     "extend_preset",

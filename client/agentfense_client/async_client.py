@@ -10,6 +10,7 @@ from agentfense_client import commands, messages, types
 from agentfense_client.codebase_calls import CodebaseCalls, LocalPath
 from agentfense_client.commands import AsyncBackgroundCommand, AsyncInteraction, Event, Input
 from agentfense_client.connection import Connection, message_for
+from agentfense_client.credentials import Credentials
 from agentfense_client.messages import Seconds
 from agentfense_client.presets import RuleLike
 from agentfense_client.retry import RetryPolicy
@@ -28,7 +29,11 @@ class AsyncSandboxClient(CodebaseCalls):
     _transport_class: ClassVar[type[Transport]] = AsyncioTransport
 
     def __init__(
-        self, endpoint: str = DEFAULT_ENDPOINT, secure: bool = False, *, retry: RetryPolicy | None = None
+        self,
+        endpoint: str = DEFAULT_ENDPOINT,
+        secure: bool | Credentials = False,
+        *,
+        retry: RetryPolicy | None = None,
     ) -> None:
         self._connection = Connection(self._transport_class(endpoint, secure), retry or RetryPolicy())
 
@@ -45,6 +50,22 @@ class AsyncSandboxClient(CodebaseCalls):
         """The server's presets, its operator's own among them."""
         response = await self._connection.call("ListPresets")
         return {preset.name: messages.rules(preset.permissions) for preset in response.presets}
+
+    async def audit(
+        self, sandbox_id: str = "", *, follow: bool = False
+    ) -> AsyncGenerator[types.AuditEvent, None]:
+        """The tenant's events, oldest first. With `follow`, it goes on with new ones."""
+        after, wait = 0, messages.duration(2 if follow else 0)
+        while True:
+            page = await self._connection.call("ReadAudit", of_sandbox=sandbox_id, after_id=after, wait=wait)
+            for event in page.events:
+                after = event.id
+                yield messages.audit_event(event)
+            if not page.events and not follow:
+                return
+
+    async def list_usage(self) -> list[types.Usage]:
+        return [messages.usage(each) for each in (await self._connection.call("ListUsage")).sandboxes]
 
     async def create_sandbox(
         self,

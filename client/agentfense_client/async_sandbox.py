@@ -10,6 +10,7 @@ from agentfense_client import types
 from agentfense_client.async_client import DEFAULT_ENDPOINT, AsyncSandboxClient
 from agentfense_client.codebase_calls import LocalPath
 from agentfense_client.commands import DEFAULT_MAX_OUTPUT_BYTES, AsyncBackgroundCommand, Event, Input
+from agentfense_client.credentials import Credentials
 from agentfense_client.local_tree import existing_folder
 from agentfense_client.messages import Seconds
 from agentfense_client.presets import PRESET_VIEW_ONLY, PRESETS, RuleLike, as_rule, get_preset
@@ -84,7 +85,7 @@ class AsyncSandbox(SandboxFacts):
         image: str | None = None,
         resources: ResourceLimits | None = None,
         endpoint: str = DEFAULT_ENDPOINT,
-        secure: bool = False,
+        secure: bool | Credentials = False,
         owner_id: str | None = None,
         codebase_name: str | None = None,
         ignore_patterns: Iterable[str] | None = None,
@@ -124,7 +125,7 @@ class AsyncSandbox(SandboxFacts):
         image: str | None = None,
         resources: ResourceLimits | None = None,
         endpoint: str = DEFAULT_ENDPOINT,
-        secure: bool = False,
+        secure: bool | Credentials = False,
         labels: Mapping[str, str] | None = None,
         auto_start: bool = True,
         *,
@@ -144,7 +145,7 @@ class AsyncSandbox(SandboxFacts):
         cls,
         sandbox_id: str,
         endpoint: str = DEFAULT_ENDPOINT,
-        secure: bool = False,
+        secure: bool | Credentials = False,
         *,
         retry: RetryPolicy | None = None,
     ) -> Self:

@@ -5,6 +5,7 @@ from typing import Self
 from agentfense_client.async_client import DEFAULT_ENDPOINT, AsyncSandboxClient
 from agentfense_client.blocking import Facade, blocking, blocking_as, iterating, through
 from agentfense_client.commands import AsyncBackgroundCommand, AsyncCommand, AsyncInteraction
+from agentfense_client.credentials import Credentials
 from agentfense_client.retry import RetryPolicy
 from agentfense_client.session import AsyncSessionWrapper, SessionFacts
 from agentfense_client.transport import BlockingTransport
@@ -63,7 +64,11 @@ class SessionWrapper(Facade[AsyncSessionWrapper], SessionFacts):
 
 class SandboxClient(Facade[AsyncSandboxClient]):
     def __init__(
-        self, endpoint: str = DEFAULT_ENDPOINT, secure: bool = False, *, retry: RetryPolicy | None = None
+        self,
+        endpoint: str = DEFAULT_ENDPOINT,
+        secure: bool | Credentials = False,
+        *,
+        retry: RetryPolicy | None = None,
     ) -> None:
         self._core = BlockingClientCore(endpoint, secure, retry=retry)
 
@@ -101,6 +106,8 @@ class SandboxClient(Facade[AsyncSandboxClient]):
     write_sandbox_file = blocking(AsyncSandboxClient.write_sandbox_file)
     list_sandbox_files = blocking(AsyncSandboxClient.list_sandbox_files)
     download_from_sandbox = blocking(AsyncSandboxClient.download_from_sandbox)
+    list_usage = blocking(AsyncSandboxClient.list_usage)
+    audit = iterating(AsyncSandboxClient.audit)
     stream = iterating(AsyncSandboxClient.stream)
     exec_stream = iterating(AsyncSandboxClient.exec_stream)
     session_stream = iterating(AsyncSandboxClient.session_stream)

@@ -24,7 +24,12 @@ T = TypeVar("T")
 _STATUS_DETAILS = "grpc-status-details-bin"
 # How gRPC words the failure of a call that found no connection, and so was never sent.
 _NEVER_SENT = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
-_REFUSED_BEFORE_THE_START = (errors.SessionBusyError, errors.SandboxNotRunningError)
+_REFUSED_BEFORE_THE_START = (
+    errors.SessionBusyError,
+    errors.SandboxNotRunningError,
+    errors.QuotaExceededError,
+    errors.ServerStoppingError,
+)
 
 
 def message_for(name: str, /, **fields: Any) -> Any:

@@ -75,7 +75,7 @@ def rules(messages: Iterable[common_pb2.PermissionRule]) -> list[types.Permissio
 
 def sandbox(message: sandbox_pb2.Sandbox) -> types.Sandbox:
     limits = {field.name: value for field, value in message.resources.ListFields()}
-    return types.Sandbox(
+    info = types.Sandbox(
         message.id,
         message.codebase_id,
         _member(types.SandboxStatus, message.status),
@@ -84,8 +84,23 @@ def sandbox(message: sandbox_pb2.Sandbox) -> types.Sandbox:
         _member(types.RuntimeType, message.runtime),
         message.image or None,
         types.ResourceLimits.from_dict(limits) if limits else None,
-        *_times(message, "created_at", "started_at", "stopped_at", "expires_at"),
+        guarantees=dict(message.guarantees),
+        quarantined=message.quarantined,
     )
+    times = _times(message, "created_at", "started_at", "stopped_at", "expires_at")
+    info.created_at, info.started_at, info.stopped_at, info.expires_at = times
+    return info
+
+
+def audit_event(message: sandbox_pb2.AuditEvent) -> types.AuditEvent:
+    (time,) = _times(message, "time")
+    who = (message.tenant, message.caller, message.request_id, message.sandbox_id)
+    return types.AuditEvent(message.id, time, message.kind, *who, dict(sorted(message.details.items())))
+
+
+def usage(message: sandbox_pb2.SandboxUsage) -> types.Usage:
+    counts = (message.memory_bytes, message.memory_limit_bytes, message.pids, message.denials)
+    return types.Usage(message.sandbox_id, message.tenant, message.cpu_time.ToTimedelta(), *counts)
 
 
 def codebase(message: codebase_pb2.Codebase) -> types.Codebase:

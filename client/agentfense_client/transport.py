@@ -4,6 +4,7 @@ Over `BlockingTransport` those never suspend, so the synchronous classes run the
 """
 
 import asyncio
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -15,10 +16,12 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
+from agentfense_client.credentials import Credentials
 from agentfense_proto.methods import METHODS, call_kind, route
 
 T = TypeVar("T")
 
+_LOCAL = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+")
 _OPTIONS = [
     ("grpc.max_receive_message_length", 300 << 20),
     # A retry policy has its own pauses, so the channel must not sit them out in a back-off of its own.
@@ -79,8 +82,11 @@ class Transport(ABC):
 
     _grpc: Any
 
-    def __init__(self, endpoint: str, secure: bool) -> None:
-        self.endpoint, self._secure = endpoint, secure
+    def __init__(self, endpoint: str, secure: bool | Credentials) -> None:
+        self.endpoint = endpoint
+        self._credentials = secure if isinstance(secure, Credentials) else Credentials(tls=secure)
+        self._is_local = bool(_LOCAL.fullmatch(endpoint))
+        self._metadata = self._credentials.metadata(self._is_local)
         self._channel: Any = None
         self._methods: dict[str, Any] = {}
 
@@ -102,24 +108,24 @@ class Transport(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    def _method(self, name: str) -> Any:
+    def _method(self, name: str, *, as_future: bool = False) -> Any:
         if self._channel is None:
-            is_local = self.endpoint.startswith(("localhost:", "127.", "[::1]:"))
-            options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local))]
-            if self._secure:
+            options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not self._is_local))]
+            if self._credentials.tls:
                 self._channel = self._grpc.secure_channel(
-                    self.endpoint, grpc.ssl_channel_credentials(), options
+                    self.endpoint, self._credentials.for_channel(), options
                 )
             else:
                 self._channel = self._grpc.insecure_channel(self.endpoint, options)
         if name not in self._methods:
-            method = METHODS[name]
-            self._methods[name] = getattr(self._channel, call_kind(method))(
-                route(method),
-                GetMessageClass(method.input_type).SerializeToString,
-                GetMessageClass(method.output_type).FromString,
+            descriptor = METHODS[name]
+            self._methods[name] = getattr(self._channel, call_kind(descriptor))(
+                route(descriptor),
+                GetMessageClass(descriptor.input_type).SerializeToString,
+                GetMessageClass(descriptor.output_type).FromString,
             )
-        return self._methods[name]
+        method = self._methods[name]
+        return partial(method.future if as_future else method, metadata=self._metadata)
 
     def _take_channel(self) -> Any:
         channel, self._channel, self._methods = self._channel, None, {}
@@ -132,7 +138,7 @@ class BlockingTransport(Transport):
     async def call(self, name: str, request: Any) -> Any:
         if not isinstance(request, Requests):
             return self._method(name)(request)
-        call = request.send_with(self._method(name).future)
+        call = request.send_with(self._method(name, as_future=True))
         try:
             return _result_of(call)
         finally:
@@ -167,14 +173,14 @@ class AsyncioTransport(Transport):
 
     _grpc = grpc.aio
 
-    def __init__(self, endpoint: str, secure: bool) -> None:
+    def __init__(self, endpoint: str, secure: bool | Credentials) -> None:
         super().__init__(endpoint, secure)
         self._blocking = BlockingTransport(endpoint, secure)
 
     async def call(self, name: str, request: Any) -> Any:
         if not isinstance(request, Requests):
             return await self._method(name)(request)
-        call = request.send_with(self._blocking._method(name).future)
+        call = request.send_with(self._blocking._method(name, as_future=True))
         with _in_own_thread(call) as run:
             return await run(lambda: _result_of(call))
 

@@ -48,6 +48,8 @@ class ResourceLimits:
     """Microseconds in each 100 ms."""
     cpu_shares: int | None = None
     pids_limit: int | None = None
+    disk_bytes: int | None = None
+    disk_files: int | None = None
 
     def to_dict(self) -> dict[str, int]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -84,6 +86,8 @@ class Sandbox:
     started_at: datetime | None = None
     stopped_at: datetime | None = None
     expires_at: datetime | None = None
+    guarantees: dict[str, str] = field(default_factory=dict)
+    quarantined: bool = False
 
 
 @dataclass
@@ -210,3 +214,28 @@ class KeptVersion:
     sandbox_id: str
     has_content: bool
     kept_at: datetime | None = None
+
+
+@dataclass
+class AuditEvent:
+    id: int
+    time: datetime | None
+    kind: str
+    tenant: str
+    caller: str
+    request_id: str
+    sandbox_id: str
+    details: dict[str, str]
+
+
+@dataclass
+class Usage:
+    """Of a running sandbox. CPU time and denials count from its start."""
+
+    sandbox_id: str
+    tenant: str
+    cpu_time: timedelta
+    memory_bytes: int
+    memory_limit_bytes: int
+    pids: int
+    denials: int

@@ -1,9 +1,11 @@
 """The one formatter of errors: for exceptions, gRPC status messages and the command line."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 _OUTPUT_SHOWN = 500
+_UNPRINTABLE = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def describe(
@@ -27,3 +29,9 @@ def describe(
 
 def end_of(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"[...]{text[-longest:]}"
+
+
+def printable(text: str, *, one_line: bool = True) -> str:
+    """Names and messages come from sandboxes, and must not drive the terminal."""
+    text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return text.replace("\n", "\\n") if one_line else text

@@ -134,6 +134,14 @@ class ConnectionError(SandboxError):
     endpoint: str = ""
 
 
+class ServerStoppingError(ConnectionError):
+    """The server is finishing its calls before it stops, and did not begin this one."""
+
+    code = "server_stopping"
+    template = "The server is stopping"
+    default_hint = "Try again once it is back."
+
+
 class SandboxNotFoundError(SandboxError):
     """The sandbox never existed, was destroyed or has expired."""
 
@@ -159,6 +167,18 @@ class SandboxNotRunningError(SandboxError):
     default_hint = "Start it with sandbox.start()."
     sandbox_id: str = ""
     current_status: str = ""
+
+
+class SandboxQuarantinedError(SandboxError):
+    """Some of its processes cannot be killed for now. It keeps its resources, and the server keeps trying."""
+
+    code = "sandbox_quarantined"
+    status = StatusCode.FAILED_PRECONDITION
+    category = Category.HOST_CAPABILITY
+    retryable = True
+    template = "Sandbox {sandbox_id!r} is in quarantine: its processes have outlived SIGKILL"
+    default_hint = "Wait, or have the operator look for a stuck disk or a frozen cgroup."
+    sandbox_id: str = ""
 
 
 class CommandTimeoutError(_AfterCommand, SandboxError):
@@ -333,6 +353,16 @@ class OutOfMemoryError(ResourceLimitExceededError, CommandExecutionError):
     code = "out_of_memory"
     template = "The command was killed at the sandbox's memory limit of {limit} bytes"
     default_hint = "Use less memory, or raise ResourceLimits(memory_bytes=...)."
+
+
+class QuotaExceededError(ResourceLimitExceededError):
+    """The tenant already has as much as it may. Nothing was started or stored."""
+
+    code = "quota_exceeded"
+    category = Category.ADMISSION
+    retryable = True
+    template = "The tenant {tenant!r} is at its {resource_type} quota of {limit}"
+    tenant: str = ""
 
 
 class OutputLimitError(ResourceLimitExceededError):

@@ -33,14 +33,18 @@ def _await_echo(process: subprocess.Popen[bytes]) -> None:
     process.stdout.close()
 
 
+def find_program(program: str) -> str:
+    if found := shutil.which(program):
+        return found
+    raise HostCapabilityError(
+        f"bubblewrap was not found (looked for {program!r})",
+        hint="Install it with 'apt-get install bubblewrap', or set runtime.bwrap_path.",
+    )
+
+
 class Bubblewrap:
     def __init__(self, program: str, etc: Path, uid: int, cgroup: Cgroup) -> None:
-        found = shutil.which(program)
-        if found is None:
-            raise HostCapabilityError(
-                f"bubblewrap was not found (looked for {program!r})",
-                hint="Install it with 'apt-get install bubblewrap', or set runtime.bwrap_path.",
-            )
+        found = find_program(program)
         build_etc(etc, uid)
         self._command = [found, *_options(etc), *_INIT]
         self._cgroup = cgroup

@@ -17,7 +17,7 @@ CONTROLLERS = ("memory", "pids", "cpu")
 V1_CONTROLLERS = (*CONTROLLERS, "cpuacct")
 _PINNED_AT_ONCE = 512
 CPU_PERIOD_MICROSECONDS = 100_000
-_KILL_PATIENCE_SECONDS = 10
+KILL_PATIENCE_SECONDS = 5
 
 
 class Limits(NamedTuple):
@@ -152,14 +152,27 @@ class Cgroup:
         return set()
 
     def kill(self, spare: int | None = None) -> None:
-        """Returns once no process but `spare` is in the group."""
-        deadline = time.monotonic() + _KILL_PATIENCE_SECONDS
+        """Returns once no process but `spare` is in the group, or when the rest has outlived SIGKILL for long."""
+        deadline = time.monotonic() + KILL_PATIENCE_SECONDS
         with _unless_removed(), self._forks_refused():
-            while victims := self.members() - {spare}:
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"{len(victims)} processes outlived SIGKILL")
+            while (victims := self.members() - {spare}) and time.monotonic() < deadline:
                 self._signal_members(victims, signal.SIGKILL)
                 time.sleep(0.001)
+
+    def all_members(self) -> set[int]:
+        """With those of its children."""
+        with _unless_removed():
+            names = [entry.name for entry in os.scandir(self.folders["pids"]) if entry.is_dir()]
+            return self.members().union(*(self.child(name).members() for name in names))
+        return set()
+
+    def limits_in_force(self) -> Limits:
+        """Without the shares, which v2 rounds."""
+        if self.unified:
+            memory, quota = self._number("memory.max"), read_file(self._file("cpu.max")).split()[0]
+        else:
+            memory, quota = self._number("memory.limit_in_bytes"), read_file(self._file("cpu.cfs_quota_us"))
+        return Limits(memory, 0 if quota == "max" else max(int(quota), 0), 0, self._number("pids.max"))
 
     def remove(self) -> None:
         """Removes the group and those beneath it, with any process that is still in them."""

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentfense_runtimes.cgroups import Cgroup
-from agentfense_runtimes.gate.judge import Judge
 from agentfense_runtimes.gate.listener import Listener
 from agentfense_runtimes.launcher import Launched, Program
 from agentfense_runtimes.polling import is_readable, poller
@@ -28,13 +27,13 @@ class Confined:
     """
 
     def __init__(
-        self, launched: Launched, cgroup: Cgroup, judge: Judge, on_gone: Callable[["Confined"], None]
+        self, launched: Launched, cgroup: Cgroup, gate: Listener, on_gone: Callable[["Confined"], None]
     ) -> None:
         self.pid = launched.pid
         self.exit_descriptor = launched.channel.fileno()
         self.cgroups = [cgroup]
         """The process itself is in the last."""
-        self.gate = Listener(launched.listener, judge)
+        self.gate = gate
         self._launched = launched
         self._on_gone = on_gone
         self._exit_code: int | None = None
@@ -53,7 +52,7 @@ class Confined:
             signal.pidfd_send_signal(self._launched.pidfd, number)
 
     def kill(self) -> None:
-        for cgroup in reversed(self.cgroups):
+        for cgroup in self.cgroups[::-1]:
             cgroup.kill()
 
     def discard_output(self, pipe: int) -> None:

@@ -55,6 +55,13 @@ class Enclosure:
         # A dying pid 1 lets go of its root, kills all others, and only then counts as exited.
         return os.access("root", os.F_OK, dir_fd=self._process) and not is_readable(self.pidfd)
 
+    def namespace(self, name: str) -> str:
+        return os.readlink(f"ns/{name}", dir_fd=self._process)
+
+    def has_no_route_out(self) -> bool:
+        with open(os.open("net/route", os.O_RDONLY, dir_fd=self._process)) as routes:
+            return all(line.startswith(("Iface", "lo\t")) for line in routes)
+
     def mode_of(self, path: str) -> int:
         """0 if there is nothing."""
         try:

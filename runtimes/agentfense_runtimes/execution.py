@@ -22,6 +22,7 @@ class Interruption(Enum):
     TIMEOUT = auto()
     CANCELLED = auto()
     TOO_MUCH_OUTPUT = auto()
+    DISK_LIMIT = auto()
     SESSION_CLOSED = auto()
     SANDBOX_ENDED = auto()
 

@@ -2,31 +2,38 @@
 
 import os
 import posixpath
+import signal
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from agentfense_proto.errors import InvalidConfigurationError, OutOfMemoryError
 from agentfense_runtimes import kernel, layout
-from agentfense_runtimes.cgroups import Limits
+from agentfense_runtimes.cgroups import CPU_PERIOD_MICROSECONDS, KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.channels import Channels
 from agentfense_runtimes.command import Command
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import KILLED, Execution, Interruption, Shell
+from agentfense_runtimes.guarantees import checked_guarantees
 from agentfense_runtimes.launcher import KilledAtLaunchError, Mount
 from agentfense_runtimes.private_folders import private_folders
-from agentfense_runtimes.processes import Host, Processes
+from agentfense_runtimes.processes import Hooks, Host, Processes
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.session_shell import SessionShell
 from agentfense_runtimes.shells import Shells
 from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
 
 
+class NotEmptyError(Exception):
+    """Something in the sandbox cannot be killed for now, as when it waits on a stuck disk."""
+
+
 class LiveSandbox:
     def __init__(
-        self, host: Host, runtime: Runtime, request: Request, folder: Path, workspace: Workspace
+        self, host: Host, runtime: Runtime, request: Request, folder: Path, workspace: Workspace, hooks: Hooks
     ) -> None:
         """`folder` keeps /tmp and $HOME from one start to the next."""
         limits = request.limits
@@ -38,14 +45,18 @@ class LiveSandbox:
         with ExitStack() as resources:
             self._enclosure = runtime.open(request)
             resources.callback(self._enclosure.close)
-            self._cgroup = self._enclosure.parent_cgroup.child(request.sandbox_id).create()
-            resources.callback(self._cgroup.remove)
-            self._cgroup.limit(limits)
-            self._cgroup.delegate_controllers()
+            self.cgroup = self._enclosure.parent_cgroup.child(request.sandbox_id).create()
+            resources.callback(self.cgroup.remove)
+            self.cgroup.limit(limits)
+            self.cgroup.delegate_controllers()
             self._channels = Channels()
             resources.callback(self._channels.close)
             self._furnish(folder)
-            self._processes = Processes(host, self._enclosure, self._cgroup, workspace)
+            self.guarantees = checked_guarantees(self._enclosure, self.cgroup, limits) | {
+                "path_rules": "view, publish and gate" if host.use_gate else "view and publish"
+            }
+            cpu_share = limits.cpu_quota / CPU_PERIOD_MICROSECONDS
+            self._processes = Processes(host, self._enclosure, self.cgroup, workspace, hooks, cpu_share)
             self._shells = Shells(self._processes, self._channels, limits, self._admitted)
             self._resources = resources.pop_all()
 
@@ -82,17 +93,31 @@ class LiveSandbox:
             self._sessions = [other for other in self._sessions if other.closed_at() is None] + [session]
             return session
 
-    def close(self) -> None:
-        """Returns once every process is gone."""
+    def kill_all(self, reason: Interruption) -> None:
+        """The sandbox itself goes on."""
+        for execution in list(self._executions):
+            execution.interrupt(reason)
+        self._processes.kill()
+
+    def close(self, patience: float = KILL_PATIENCE_SECONDS) -> None:
+        """Frees nothing until the cgroup is seen empty. After NotEmptyError, it can be called again."""
         self._ended = True
         self._enclosure.kill()
-        with self._starting, self._resources:
-            for session in self._sessions:
-                session.close()
-            for execution in list(self._executions):
-                execution.interrupt(Interruption.SANDBOX_ENDED)
+        with self._starting:
             self._shells.close()
-            self._processes.wait()
+            deadline = time.monotonic() + patience
+            while survivors := self.cgroup.all_members():
+                if time.monotonic() > deadline:
+                    raise NotEmptyError(f"{len(survivors)} processes have outlived SIGKILL")
+                self._processes.signal_launched(signal.SIGKILL)  # Guests are outside the pid namespace.
+                time.sleep(0.0005)
+            with self._resources:
+                for session in self._sessions:
+                    session.close()
+                for execution in list(self._executions):
+                    execution.interrupt(Interruption.SANDBOX_ENDED)
+                self._shells.close()
+                self._processes.wait()
 
     @contextmanager
     def _admitted(self) -> Iterator[None]:
@@ -142,7 +167,7 @@ class LiveSandbox:
                 shell,
                 timeout,
                 measure=measure,
-                sandbox_cgroup=self._cgroup,
+                sandbox_cgroup=self.cgroup,
                 sandbox_has_ended=self.has_ended,
                 on_end=on_end,
             )

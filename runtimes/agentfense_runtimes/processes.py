@@ -1,6 +1,7 @@
 """Puts confined processes into one sandbox, and knows which are still there."""
 
 import itertools
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.confined import Confined
 from agentfense_runtimes.enclosure import Enclosure
 from agentfense_runtimes.gate.calls import Watch
-from agentfense_runtimes.gate.judge import Judge
+from agentfense_runtimes.gate.judge import Denial, Judge
+from agentfense_runtimes.gate.listener import Listener
 from agentfense_runtimes.launcher import Launcher, Program
 from agentfense_runtimes.workspace.workspace import Workspace
 
@@ -23,17 +25,42 @@ class Host:
     use_gate: bool
 
 
+@dataclass(frozen=True)
+class Hooks:
+    """Called from the gate's threads."""
+
+    on_denial: Callable[[Denial], None] = lambda _: None
+    is_full: Callable[[], bool] = lambda: False
+
+
 class Processes:
-    def __init__(self, host: Host, enclosure: Enclosure, cgroup: Cgroup, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        host: Host,
+        enclosure: Enclosure,
+        cgroup: Cgroup,
+        workspace: Workspace,
+        hooks: Hooks,
+        cpu_share: float,
+    ) -> None:
+        self._hooks, self._cpu_share = hooks, cpu_share
         self.enclosure, self.cgroup, self.uid = enclosure, cgroup, host.uid
         self._host, self._workspace = host, workspace
-        self._judge = Judge(workspace.policy, enclosure.root)
+        self._judge = Judge(workspace.policy, enclosure.root, hooks.is_full)
         self._group_numbers = itertools.count()
         self._processes: set[Confined] = set()
 
     def count(self) -> int:
         """Each launch counts once, for as long as anything that it started lives."""
         return len(self._processes)
+
+    def kill(self) -> None:
+        for process in list(self._processes):
+            process.kill()
+
+    def signal_launched(self, number: int) -> None:
+        for process in list(self._processes):
+            process.cgroups[-1].send_signal(number)
 
     def wait(self) -> None:
         for process in list(self._processes):
@@ -59,7 +86,8 @@ class Processes:
                 security_label=self.enclosure.security_label,
                 syscall_filter=syscall_filter.program(self.watch()),
             )
-            process = Confined(launched, cgroup, self._judge, self._processes.discard)
+            gate = Listener(launched.listener, self._judge, self._hooks.on_denial, self._cpu_share)
+            process = Confined(launched, cgroup, gate, self._processes.discard)
             undo.pop_all()
         self._processes.add(process)
         process.thread.start()

@@ -20,6 +20,10 @@ class Session:
         self._running: Execution | None = None
         self._closed_at: int | None = None
 
+    def is_open(self) -> bool:
+        """As far as is known, without asking the shell."""
+        return self._closed_at is None and not self._shell.is_closed
+
     def closed_at(self) -> int | None:
         with self._turn:
             if self._closed_at is None and self._running is None and self._shell.has_exited():

@@ -57,6 +57,9 @@ _NAMESPACE_FLAGS = (
 # Other families load rarely used kernel code, and AF_VSOCK is not held by a network namespace at all.
 _SOCKET_FAMILIES = {socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}
 
+# A file's owner could move it out of its project quota with the first two, or preallocate with the others.
+_QUOTA_REQUESTS = (0x401C_5820, 0x4008_6602, 0x4030_5828, 0x4030_582A, 0x4030_5839)
+
 _INT = 0xFFFF_FFFF  # The kernel ignores the upper half of an int argument, so the filter must too.
 
 
@@ -80,9 +83,11 @@ def _add_deny_list(rules: seccomp.SyscallFilter) -> None:
         rules.add_rule(refuse, name)
     for name in _ABSENT.split():
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), name)
+    # It takes any amount of disk faster than a watch can see. The C library writes zeros in its place.
+    rules.add_rule(seccomp.ERRNO(errno.EOPNOTSUPP), "fallocate")
     for flag in _NAMESPACE_FLAGS:
         rules.add_rule(refuse, "clone", _has_bit(0, flag))
-    for request in (termios.TIOCSTI, termios.TIOCLINUX):
+    for request in (termios.TIOCSTI, termios.TIOCLINUX, *_QUOTA_REQUESTS):
         rules.add_rule(refuse, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, _INT, request))
 
     for bit in (1 << shift for shift in range(32)):

@@ -5,16 +5,26 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from agentfense_proto.errors import CodebaseNotFoundError
 from agentfense_runtimes.workspace.blobs import Blobs
-from agentfense_runtimes.workspace.records import FOLDER, Entry, Kept, Seen, seen_to_json
+from agentfense_runtimes.workspace.records import (
+    FOLDER,
+    Entry,
+    Kept,
+    Seen,
+    entry_from_json,
+    entry_to_json,
+    seen_to_json,
+)
 from agentfense_runtimes.workspace.sharing import Sharing
 from agentfense_runtimes.workspace.tree import Tree
+from agentfense_server.audit import Audit
 from agentfense_server.database import Database
+from agentfense_server.durability import Syncer
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +42,7 @@ class CodebaseRow(NamedTuple):
     updated_ns: int
     size: int
     file_count: int
+    tenant: str
 
 
 class KeptVersion(NamedTuple):
@@ -43,17 +54,27 @@ class KeptVersion(NamedTuple):
     blob: str
 
 
+class Store(NamedTuple):
+    """What all codebases share."""
+
+    database: Database
+    syncer: Syncer
+    audit: Audit
+    check_storage: Callable[[str, int], None]
+    """Raises if the tenant may not store that many more bytes."""
+
+
 class Codebase:
     """`entries`, `changed_since` and `commit` need `sharing.lock`."""
 
-    def __init__(self, database: Database, row: CodebaseRow, blobs: Blobs) -> None:
+    def __init__(self, store: Store, row: CodebaseRow, blobs: Blobs) -> None:
         self.row = row
         self.id = row.id
         self.blobs = blobs
         self.sharing = Sharing()
         self.generation = 0
         self.is_deleted = False
-        self._database = database
+        self._store, self._database = store, store.database
         self._journal: dict[str, int] = {}
         """Each changed path with the generation that last changed it, oldest first."""
         self._journal_start = 0
@@ -69,6 +90,13 @@ class Codebase:
     def check_exists(self) -> None:
         if self.is_deleted:
             raise CodebaseNotFoundError(codebase_id=self.id)
+
+    def stored(self, path: str) -> Entry | None:
+        with self.sharing.lock:
+            return self.entries.get(path)
+
+    def check_room_for(self, size: int) -> None:
+        self._store.check_storage(self.row.tenant, size)
 
     def changed_since(self, generation: int) -> list[str] | None:
         if generation < self._journal_start:
@@ -91,9 +119,15 @@ class Codebase:
         self.check_exists()
         replaced = [entry for path in changes if (entry := self.entries.get(path))]
         added = [entry for entry in changes.values() if entry]
-        row = self.row
+        if not sandbox_id:  # What a sandbox wrote is taken in any case, since it would otherwise be lost.
+            self.check_room_for(sum(entry.size for entry in added) - sum(entry.size for entry in replaced))
+        row, commit = self.row, None
         with self._database.transaction() as connection:
             if changes:
+                before = json.dumps([(path, entry_to_json(self.entries.get(path))) for path in changes])
+                commit = connection.execute(
+                    "INSERT INTO undoable VALUES (NULL, ?, ?)", (row.number, before)
+                ).lastrowid
                 row = self._store_changes(connection, changes, replaced, added)
             if seen:
                 connection.executemany(
@@ -108,8 +142,47 @@ class Codebase:
         if changes:
             self._apply(changes)
         still_used = {entry.blob for entry in (*added, *(version.entry for version in kept)) if entry}
-        for blob in (({entry.blob for entry in replaced} - still_used) | expired_blobs) - {""}:
+        if changes or kept:
+            unused = ({entry.blob for entry in replaced} - still_used) | expired_blobs
+            paths = map(self.blobs.path, still_used - {""})
+            self._store.syncer.after_sync(lambda: self._remove_blobs(unused), commit=commit, paths=paths)
+            self._audit(changes, sandbox_id, kept)
+
+    def undo_unsynced(self) -> None:
+        """After a power cut, before anything else."""
+        query = "SELECT before FROM undoable WHERE codebase = ? ORDER BY id DESC"
+        rows = self._database.rows(query, self.row.number)
+        restored = {
+            path: entry_from_json(values) for (before,) in rows for path, values in json.loads(before)
+        }
+        if restored:
+            log.warning(
+                "%s: %d changes from just before the host went down are undone", self.id, len(restored)
+            )
+            replaced = [entry for path in restored if (entry := self.entries.get(path))]
+            with self._database.transaction() as connection:
+                self.row = self._store_changes(
+                    connection, restored, replaced, [each for each in restored.values() if each]
+                )
+                connection.execute("DELETE FROM undoable WHERE codebase = ?", (self.row.number,))
+            self._apply(restored)
+
+    def _remove_blobs(self, blobs: set[str]) -> None:
+        for blob in blobs - {""}:
             self.blobs.remove(blob)
+
+    def _audit(self, changes: Mapping[str, Entry | None], sandbox_id: str, kept: Sequence[Kept]) -> None:
+        events: list[dict[str, object]] = [
+            {"codebase": self.id, "path": path, "change": "written" if entry else "removed"}
+            for path, entry in changes.items()
+        ]
+        events += [
+            {"codebase": self.id, "path": each.path, "change": "kept aside", "reason": each.reason}
+            for each in kept
+        ]
+        self._store.audit.record_each(
+            "publish" if sandbox_id else "upload", self.row.tenant, sandbox_id, events
+        )
 
     def kept_versions(self) -> list[KeptVersion]:
         query = "SELECT id, path, reason, sandbox_id, kept_ns, blob FROM kept_versions WHERE codebase = ?"

@@ -12,9 +12,11 @@ from agentfense_server import codebase_files
 from agentfense_server.api import Call, wire_text
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
+from agentfense_server.context import caller
 from agentfense_server.file_messages import file_chunks, listing_message, tree_chunks
 from agentfense_server.identifiers import identifier
 from agentfense_server.paging import page
+from agentfense_server.requests import short_text
 from agentfense_server.sandboxes import Sandboxes
 from agentfense_server.tree_upload import upload_tree
 
@@ -28,8 +30,9 @@ class CodebaseService:
         self._codebases, self._sandboxes = codebases, sandboxes
 
     def CreateCodebase(self, request: pb.CreateCodebaseRequest, _: Call) -> pb.Codebase:
+        name, owner = short_text("name", request.name), short_text("owner_id", request.owner_id)
         codebase_id = identifier("cb", request.idempotency_key)
-        return _codebase_message(self._codebases.create(codebase_id, request.name, request.owner_id))
+        return _codebase_message(self._codebases.create(codebase_id, name, owner, caller().tenant))
 
     def GetCodebase(self, request: pb.GetCodebaseRequest, _: Call) -> pb.Codebase:
         codebase = self._codebases.get(request.codebase_id)
@@ -37,7 +40,11 @@ class CodebaseService:
             return _codebase_message(codebase)
 
     def ListCodebases(self, request: pb.ListCodebasesRequest, _: Call) -> pb.ListCodebasesResponse:
-        owned = (each for each in self._codebases.all() if request.owner_id in ("", each.row.owner_id))
+        owned = (
+            each
+            for each in self._codebases.all()
+            if request.owner_id in ("", each.row.owner_id) and caller().sees(each.row.tenant)
+        )
         found, token = page(owned, lambda each: each.row.number, request.page_size, request.page_token)
         return pb.ListCodebasesResponse(codebases=map(_codebase_message, found), next_page_token=token)
 

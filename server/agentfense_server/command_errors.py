@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 from typing import Any
 
 from agentfense_proto.errors import (
@@ -19,6 +20,7 @@ from agentfense_server.output_capture import Capture
 
 OUTPUT_SEARCHED_BYTES = 64 * 1024
 
+_NO_SPACE = re.compile("quota exceeded|no space left|EDQUOT|ENOSPC", re.IGNORECASE)
 _END_OF_PATH = r"/?(?![\w/+@~-]|\.\w)"
 _END_OF_WORD = "/?(?:['\"`\u2019\u201d:]|$)"
 
@@ -31,6 +33,7 @@ def error_for(
     *,
     timeout: float,
     limits: Limits,
+    disk_limit: Callable[[], tuple[str, str] | None],
     raise_on_denial: bool,
 ) -> SandboxError | None:
     if outcome.exit_code == 0:
@@ -51,6 +54,12 @@ def error_for(
         return ResourceLimitExceededError(
             resource_type="pids", limit=str(limits.pids_limit), hint=hint, **after
         )
+    was_refused_space = outcome.interruption is Interruption.DISK_LIMIT or _NO_SPACE.search(stderr_end)
+    if was_refused_space and (passed := disk_limit()):
+        hint = (
+            "Remove files, which is still allowed, or raise ResourceLimits(disk_bytes=..., disk_files=...)."
+        )
+        return ResourceLimitExceededError(*passed, hint=hint, **after)
     if raise_on_denial:
         for denial in reversed(outcome.denials):
             if is_named(denial, stderr_end):

@@ -83,6 +83,7 @@ class CommandRun:
     def _running(self) -> Iterator[Execution]:
         with self.sandbox.execution(self.begin) as execution:
             self.execution = execution
+            self.sandbox.audit("command", command=self.command, session=self.session_id or None)
 
             def cancel() -> None:
                 # gRPC calls this at the end of every call, in the thread that serves all others.
@@ -99,6 +100,9 @@ class CommandRun:
         outcome = execution.outcome
         assert outcome is not None
         error = error or self._error(outcome, execution.timeout, captures)
+        self.sandbox.audit(
+            "exit", exit_code=outcome.exit_code, seconds=round(outcome.seconds, 3), error=error and error.code
+        )
         if error and self.exact_output_limit is None:
             raise error
         result = pb.ExecResult(exit_code=outcome.exit_code)
@@ -128,5 +132,6 @@ class CommandRun:
             captures[Stream.STDERR],
             timeout=timeout,
             limits=self.sandbox.limits,
+            disk_limit=self.sandbox.disk_limit_in_the_way,
             raise_on_denial=self.raise_on_denial,
         )

@@ -1,38 +1,36 @@
 """The server's settings: each key with its type and default."""
 
 import ipaddress
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, model_validator
 
 from agentfense_policies.documents import AnyCase, Section
 from agentfense_policies.units import parse_bytes, parse_seconds
+from agentfense_server.access.principal import DEFAULT_TENANT, USUAL_SCOPES, Scope
 
 MIN_MEMORY_BYTES = 6 << 20
 MIN_CPU_QUOTA = 1000
 CPU_SHARES_RANGE = (2, 262_144)
 MAX_PIDS = 4 << 20
+MIN_DISK_BYTES, MIN_DISK_FILES = 4 << 20, 100
 
 
 def _if_text(parse: Callable[[str], float]) -> BeforeValidator:
     return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
 
 
-def _loopback_address(address: str) -> str:
+def _address(address: str) -> str:
     host, colon, port = address.rpartition(":")
-    if not colon or not port.isdecimal() or int(port) > 65_535:
-        raise ValueError(f"{address!r} is not an address such as localhost:9000")
-    if host in ("", "localhost"):
-        return f"localhost:{port}"
-    try:
-        is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        is_loopback = False
-    if not is_loopback:
-        raise ValueError(f"{address!r} is not a loopback address, and the server has no access control")
-    return address
+    if colon and port.isdecimal() and int(port) <= 65_535:
+        with suppress(ValueError):
+            if host in ("", "localhost") or ipaddress.ip_address(host.strip("[]")) is not None:
+                return address
+    raise ValueError(f"{address!r} is not an address such as localhost:9000, 192.0.2.1:9000 or :9000")
 
 
 def _zero_or_at_least(least: int) -> AfterValidator:
@@ -47,11 +45,70 @@ def _zero_or_at_least(least: int) -> AfterValidator:
 _List = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 Seconds = Annotated[float, _if_text(parse_seconds), Field(ge=0, le=1e9)]
 Bytes = Annotated[int, _if_text(parse_bytes)]
-Address = Annotated[str, AfterValidator(_loopback_address)]
+Address = Annotated[str, AfterValidator(_address)]
 OnDenial = Literal["error", "result"]
 
 
+TENANT_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+Tenant = Annotated[str, Field(pattern=f"^{TENANT_PATTERN}$")]
+_Structured = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+
+
+class Tls(Section):
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    client_ca_file: Path | None = None
+    grpc_addr: Address | None = None
+    mutual_grpc_addr: Address | None = None
+    http_addr: Address | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.grpc_addr or self.mutual_grpc_addr or self.http_addr) and not (
+            self.cert_file and self.key_file
+        ):
+            raise ValueError("a TLS address needs cert_file and key_file")
+        if self.mutual_grpc_addr and not self.client_ca_file:
+            raise ValueError("mutual_grpc_addr needs client_ca_file")
+        return self
+
+
+class Entitlement(Section):
+    tenant: Tenant = DEFAULT_TENANT
+    scopes: Annotated[frozenset[Annotated[Scope, AnyCase]], _List] = USUAL_SCOPES
+
+
+class TrustedNetwork(Entitlement):
+    network: IPvAnyNetwork
+
+
+class Access(Section):
+    group: str = "agentfense"
+    uids: Annotated[frozenset[int], _List] = frozenset()
+    certificates: Annotated[dict[str, Entitlement], _Structured] = Field(default_factory=dict)
+    trusted_networks: Annotated[tuple[TrustedNetwork, ...], _Structured] = ()
+
+
+class TenantQuotas(Section):
+    max_sandboxes: int = Field(default=5000, ge=0)
+    max_sessions: int = Field(default=2000, ge=0)
+    max_commands: int = Field(default=1000, ge=0)
+    max_codebases: int = Field(default=20_000, ge=0)
+    max_storage: Bytes = Field(default=0, ge=0)
+
+
+class Tenants(TenantQuotas):
+    overrides: Annotated[dict[Tenant, TenantQuotas], _Structured] = Field(default_factory=dict)
+
+
+class AuditLog(Section):
+    retention: Seconds = Field(default=30 * 86_400, gt=0)
+    max_size: Bytes = Field(default=1 << 30, gt=0)
+
+
 class Server(Section):
+    tls: Tls = Tls()
+    drain_timeout: Seconds = 30
     grpc_addr: Address = "localhost:9000"
     http_addr: Address = "localhost:8080"
     allowed_hosts: Annotated[tuple[Annotated[str, AnyCase], ...], _List] = ()
@@ -62,6 +119,7 @@ class Storage(Section):
     codebase_path: Path | None = None
     mount_path: Path | None = None
     db_path: Path | None = None
+    reserve: Bytes = Field(default=512 << 20, ge=0)
     max_file_size: Bytes = Field(default=8 << 30, gt=0)
 
 
@@ -97,9 +155,18 @@ class DefaultLimits(Section):
     cpu_quota: int = Field(default=0, ge=0)
     cpu_shares: int = Field(default=1024, ge=CPU_SHARES_RANGE[0], le=CPU_SHARES_RANGE[1])
     pids: int = Field(default=1024, gt=0, le=MAX_PIDS)
+    disk: Bytes = Field(default=10 << 30, ge=MIN_DISK_BYTES)
+    disk_files: int = Field(default=1_000_000, ge=MIN_DISK_FILES)
+    max_memory: Annotated[Bytes, _zero_or_at_least(MIN_MEMORY_BYTES)] = 0
+    max_cpu_quota: Annotated[int, _zero_or_at_least(MIN_CPU_QUOTA)] = 0
+    max_cpu_shares: Annotated[int, _zero_or_at_least(CPU_SHARES_RANGE[0])] = 0
+    max_pids: int = Field(default=16_384, ge=0, le=MAX_PIDS)
+    max_disk: Annotated[Bytes, _zero_or_at_least(MIN_DISK_BYTES)] = 0
+    max_disk_files: Annotated[int, _zero_or_at_least(MIN_DISK_FILES)] = 0
 
 
 class Sandboxes(Section):
+    max_expiration: Seconds = 0
     default_expiration: Seconds = 0
     max_per_user: int = Field(default=0, ge=0)
     cleanup_interval: Seconds = Field(default=10, gt=0)
@@ -120,6 +187,9 @@ class Logging(Section):
 
 class Config(Section):
     server: Server = Server()
+    access: Access = Access()
+    tenants: Tenants = Tenants()
+    audit: AuditLog = AuditLog()
     storage: Storage = Storage()
     runtime: Runtime = Runtime()
     limits: DefaultLimits = DefaultLimits()

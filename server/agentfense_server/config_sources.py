@@ -51,7 +51,9 @@ def _without_blanks(document: Any) -> Any:
     if not isinstance(document, dict):
         return document
     return {
-        key: {} if value is None and key in (*Config.model_fields, "docker") else _without_blanks(value)
+        key: {}
+        if value is None and key in (*Config.model_fields, "docker", "tls")
+        else _without_blanks(value)
         for key, value in document.items()
         if value != "" or not any(known.endswith(f".{key}") for known in keys())
     }

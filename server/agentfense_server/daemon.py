@@ -1,6 +1,7 @@
 """Puts the server's parts together, and takes them apart in the opposite order."""
 
 import gc
+import hashlib
 import logging
 import os
 import resource
@@ -8,12 +9,12 @@ import select
 import signal
 import sqlite3
 import sys
-from contextlib import ExitStack, closing
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from agentfense_policies.policy_files import Presets
 from agentfense_proto import sandbox_pb2
-from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_runtimes.bubblewrap import Bubblewrap
 from agentfense_runtimes.docker_runtime import Docker
 from agentfense_runtimes.enclosure import Runtime
@@ -21,19 +22,29 @@ from agentfense_runtimes.host_cgroup import server_cgroup
 from agentfense_runtimes.launcher import Launcher
 from agentfense_runtimes.processes import Host
 from agentfense_runtimes.workspace.view_cache import ViewCache
+from agentfense_server import metrics
+from agentfense_server.access import socket_owner
+from agentfense_server.access.door import Door
+from agentfense_server.access.quotas import Quotas
+from agentfense_server.access.tokens import Tokens
 from agentfense_server.api import Api
+from agentfense_server.audit import Audit
 from agentfense_server.codebase_service import CodebaseService
 from agentfense_server.codebases import Codebases
 from agentfense_server.config import Config
 from agentfense_server.database import Database
-from agentfense_server.folders import claimed_folders
-from agentfense_server.grpc_server import serving_grpc
+from agentfense_server.disk_watch import DiskWatch
+from agentfense_server.durability import Syncer, has_rebooted
+from agentfense_server.folders import Folder, Folders, claimed_folders
 from agentfense_server.host_trial import check_by_trial
-from agentfense_server.rest.server import serving_rest
+from agentfense_server.listeners import listen
+from agentfense_server.observation_service import ObservationService
+from agentfense_server.sandbox import Surroundings, status_name
 from agentfense_server.sandbox_file_service import SandboxFileService
 from agentfense_server.sandbox_service import SandboxService
 from agentfense_server.sandboxes import Sandboxes
-from agentfense_server.stored_workspace import Storage
+from agentfense_server.schema import MIGRATIONS
+from agentfense_server.stored_workspace import Storage, forget_workspaces
 
 log = logging.getLogger(__name__)
 
@@ -41,48 +52,104 @@ log = logging.getLogger(__name__)
 def serve(config: Config) -> None:
     """Returns after SIGTERM or SIGINT, once every sandbox is stopped and published."""
     presets = Presets(config.policies.preset_dirs)
+    socket_owner.check_available()
     with ExitStack() as parts:
         stop_requested = _prepare_process()
         folders = parts.enter_context(claimed_folders(config.storage))
-        database = parts.enter_context(closing(_open_database(folders.database)))
-        work, uid, docker_settings = folders.work, config.runtime.uid, config.runtime.docker
-        cgroup = parts.enter_context(server_cgroup(f"agentfense-{database.instance}"))
-        for rebuilt in ("etc", "trial"):
-            work.trash.discard(work.path / rebuilt)
-        bubblewrap = Bubblewrap(config.runtime.bwrap_path, work.path / "etc", uid, cgroup)
-        docker = Docker(docker_settings.host, docker_settings.allowed_images, database.instance, uid)
-        host = Host(parts.enter_context(closing(Launcher())), uid, config.runtime.gate)
-        check_by_trial(host, bubblewrap, database, work.path / "trial")
-        work.trash.discard(work.path / "trial")
-        if docker_settings.enable_networking:
-            log.warning("runtime.docker.enable_networking has no effect: sandboxes have no network")
-
-        store = folders.codebases
-        codebases = Codebases(database, store.path / "codebases", store.trash, config.storage.max_file_size)
-        storage = Storage(
-            database, ViewCache(work.path / "views", work.trash), work.trash, work.path / "sandboxes", uid
+        database = parts.enter_context(closing(Database(folders.database, MIGRATIONS)))
+        # A copy of the store is another server, which must not take this one's cgroups and containers.
+        identity = f"{database.rows('SELECT id FROM instance')[0][0]} {folders.database.resolve()}"
+        instance = hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]
+        audit = parts.enter_context(
+            closing(Audit(folders.data.path, config.audit.retention, config.audit.max_size))
         )
-        docker.remove_leftovers()
-        runtimes: dict[int, Runtime] = {
-            sandbox_pb2.RUNTIME_TYPE_BWRAP: bubblewrap,
-            sandbox_pb2.RUNTIME_TYPE_DOCKER: docker,
-        }
-        sandboxes = Sandboxes(host, runtimes, storage, codebases, config.sandbox.max_per_user)
-        parts.callback(sandboxes.stop_all)  # Again, for a start that was under way at the first.
-        api = Api(
+        host, runtimes = _confinement(parts, config, folders.work, instance)
+        codebases, sandboxes = _state(parts, config, folders, database, audit, host, runtimes)
+        services = (
             CodebaseService(codebases, sandboxes),
             SandboxService(sandboxes, config, presets),
             SandboxFileService(sandboxes),
+            ObservationService(sandboxes, audit),
         )
-        http_address = parts.enter_context(serving_rest(config.server, api))
-        address = parts.enter_context(serving_grpc(config.server.grpc_addr, api, sandboxes.stop_all))
+        door = Door(config.access, parts.enter_context(closing(Tokens(folders.data.path))))
+        api = Api(services, door, _tenant_lookups(codebases, sandboxes), audit)
+        addresses = listen(parts, config.server, api)
+        parts.callback(sandboxes.stop_all)
+        parts.callback(api.drain, config.server.drain_timeout)
         # A codebase is a great many small tuples with no cycles, which the collector would keep visiting.
         gc.freeze()
         gc.set_threshold(50_000)
-        log.info("serving gRPC on %s, REST on %s, as instance %s", address, http_address, database.instance)
+        log.info("serving %s, as instance %s", addresses, instance)
         while not select.select([stop_requested], [], [], config.sandbox.cleanup_interval)[0]:
             sandboxes.sweep()
+            with suppress(sqlite3.OperationalError):  # On a full disk, the next sweep tries again.
+                audit.forget_old()
         log.info("stopping")
+
+
+def _confinement(
+    parts: ExitStack, config: Config, work: Folder, instance: str
+) -> tuple[Host, dict[int, Runtime]]:
+    settings = config.runtime
+    cgroup = parts.enter_context(server_cgroup(f"agentfense-{instance}"))
+    for rebuilt in ("etc", "trial"):
+        work.trash.discard(work.path / rebuilt)
+    bubblewrap = Bubblewrap(settings.bwrap_path, work.path / "etc", settings.uid, cgroup)
+    host = Host(parts.enter_context(closing(Launcher())), settings.uid, settings.gate)
+    check_by_trial(host, bubblewrap, work.path / "trial")
+    work.trash.discard(work.path / "trial")
+    docker = Docker(settings.docker.host, settings.docker.allowed_images, instance, settings.uid)
+    docker.remove_leftovers()
+    if settings.docker.enable_networking:
+        log.warning("runtime.docker.enable_networking has no effect: sandboxes have no network")
+    return host, {sandbox_pb2.RUNTIME_TYPE_BWRAP: bubblewrap, sandbox_pb2.RUNTIME_TYPE_DOCKER: docker}
+
+
+def _state(
+    parts: ExitStack,
+    config: Config,
+    folders: Folders,
+    database: Database,
+    audit: Audit,
+    host: Host,
+    runtimes: dict[int, Runtime],
+) -> tuple[Codebases, Sandboxes]:
+    """Opening them is also the recovery from a crash."""
+    store, work, quotas = folders.codebases, folders.work, Quotas(config.tenants)
+    if has_rebooted(database):
+        forget_workspaces(database)
+    syncer = parts.enter_context(closing(Syncer(database, store.path)))
+    codebases = Codebases(
+        database, syncer, audit, quotas, store.path / "codebases", store.trash, config.storage.max_file_size
+    )
+    disks = parts.enter_context(closing(DiskWatch(work.path, config.storage.reserve)))
+    storage = Storage(
+        database,
+        ViewCache(work.path / "views", work.trash),
+        work.trash,
+        work.path / "sandboxes",
+        host.uid,
+        disks,
+    )
+    around = Surroundings(host, runtimes, storage, audit, quotas, codebases.is_over_quota)
+    sandboxes = Sandboxes(around, codebases, config.sandbox.max_per_user)
+    parts.callback(sandboxes.stop_all)  # For a start that was still under way when the others were stopped.
+
+    def count(status: str) -> float:
+        return sum(status_name(each.last_known_status) == status for each in sandboxes.all())
+
+    for status in ("pending", "running", "stopped", "error"):
+        metrics.SANDBOXES.labels(status).set_function(partial(count, status))
+    metrics.STORED_BYTES.set_function(lambda: sum(each.row.size for each in codebases.all()))
+    return codebases, sandboxes
+
+
+def _tenant_lookups(codebases: Codebases, sandboxes: Sandboxes) -> dict[str, Callable[[str], str]]:
+    return {
+        "codebase_id": lambda identifier: codebases.get(identifier).row.tenant,
+        "sandbox_id": lambda identifier: sandboxes.get(identifier).tenant,
+        "session_id": lambda identifier: sandboxes.session(identifier).sandbox.tenant,
+    }
 
 
 def _prepare_process() -> int:
@@ -99,12 +166,3 @@ def _prepare_process() -> int:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, lambda *_: None)
     return stop_requested
-
-
-def _open_database(path: Path) -> Database:
-    try:
-        return Database(path)
-    except (sqlite3.DatabaseError, OSError) as error:
-        raise InvalidConfigurationError(
-            f"Cannot open {path}: {error}", hint="Name a new file as storage.db_path, or restore this one."
-        ) from None

@@ -1,98 +1,67 @@
-"""The SQLite file that holds all state but the files' contents."""
+"""A SQLite file with a format version."""
 
-import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from agentfense_proto.errors import InvalidConfigurationError
-
-FORMAT_VERSION = 1
-
-# Paths are BLOBs, because a command may make names that are not UTF-8.
-_SCHEMA = """
-CREATE TABLE instance (id TEXT NOT NULL);
-INSERT INTO instance VALUES (lower(hex(randomblob(6))));
-CREATE TABLE codebases (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    id TEXT NOT NULL UNIQUE,
-    name TEXT NOT NULL,
-    owner_id TEXT NOT NULL,
-    created_ns INTEGER NOT NULL,
-    updated_ns INTEGER NOT NULL,
-    size INTEGER NOT NULL,
-    file_count INTEGER NOT NULL
-);
-CREATE TABLE entries (
-    codebase INTEGER NOT NULL REFERENCES codebases ON DELETE CASCADE,
-    path BLOB NOT NULL,
-    kind INTEGER NOT NULL,
-    mode INTEGER NOT NULL,
-    mtime_ns INTEGER NOT NULL,
-    size INTEGER NOT NULL,
-    content BLOB NOT NULL,
-    blob TEXT NOT NULL,
-    PRIMARY KEY (codebase, path)
-) WITHOUT ROWID;
-CREATE TABLE kept_versions (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    codebase INTEGER NOT NULL REFERENCES codebases ON DELETE CASCADE,
-    path BLOB NOT NULL,
-    reason TEXT NOT NULL,
-    sandbox_id TEXT NOT NULL,
-    kept_ns INTEGER NOT NULL,
-    blob TEXT NOT NULL
-);
-CREATE INDEX kept_by_codebase ON kept_versions (codebase);
-CREATE TABLE sandboxes (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    id TEXT NOT NULL UNIQUE,
-    record BLOB NOT NULL,  -- A sandbox.v1.Sandbox message.
-    view TEXT NOT NULL  -- The view under its workspace. Empty once all its changes are published.
-);
-CREATE TABLE manifests (
-    sandbox_id TEXT NOT NULL,
-    path BLOB NOT NULL,
-    seen TEXT NOT NULL,  -- JSON; null where the sandbox removed the path.
-    PRIMARY KEY (sandbox_id, path)
-) WITHOUT ROWID;
-"""
+from agentfense_runtimes import kernel
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, migrations: Sequence[str], *, is_shared: bool = False) -> None:
+        """Each migration takes the format up by one, whole or not at all."""
+        self.path = path
+        self.on_write: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
-        self._connection = sqlite3.connect(path, check_same_thread=False)
-        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            self._connection.close()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+            self._connection = sqlite3.connect(path, check_same_thread=False)
+            try:
+                self._migrate(migrations, is_shared)
+            except BaseException:
+                self._connection.close()
+                raise
+        except (sqlite3.DatabaseError, OSError) as error:
             raise InvalidConfigurationError(
-                f"{path} has format {version}, and this server reads up to {FORMAT_VERSION}",
+                f"Cannot open {path}: {error}",
+                hint="Stop any other server on it, restore it, or name a new file.",
+            ) from None
+
+    def _migrate(self, migrations: Sequence[str], is_shared: bool) -> None:
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if version > len(migrations):
+            raise InvalidConfigurationError(
+                f"{self.path} has format {version}, and this server reads up to {len(migrations)}",
                 hint="Upgrade the server, or use another data folder.",
             )
-        # One process owns the file, and an exclusive lock spares each transaction the locking calls.
-        for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
+        # Where one process owns the file, an exclusive lock spares each transaction the locking calls.
+        quick = () if is_shared else ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL")
+        for pragma in (*quick, "foreign_keys=ON"):
             self._connection.execute(f"PRAGMA {pragma}")
-        if version == 0:
-            self._connection.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version={FORMAT_VERSION}; COMMIT;")
-        # A copy of the file is another server, which must not take this one's cgroups and containers for its own.
-        identity = f"{self.rows('SELECT id FROM instance')[0][0]} {path.resolve()}"
-        self.instance = hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]
+        for number, migration in enumerate(migrations[version:], version + 1):
+            self._connection.executescript(f"BEGIN; {migration} PRAGMA user_version={number}; COMMIT;")
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
 
+    def sync(self) -> None:
+        """Makes all commits so far durable, without holding up others."""
+        with suppress(FileNotFoundError):
+            kernel.sync_path(f"{self.path}-wal")
+
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, is_news: bool = True) -> Iterator[sqlite3.Connection]:
         with self._lock, self._connection:
             yield self._connection
+        if is_news:
+            self.on_write()
 
     def rows(self, query: str, *parameters: object) -> list[Any]:
         with self._lock:

@@ -57,8 +57,7 @@ def claimed_folders(storage: Storage) -> Iterator[Folders]:
         yield Folders(claimed[paths[0]], claimed[paths[1]], claimed[paths[2]], database_path(storage))
 
 
-@contextmanager
-def _claimed(folder: Path) -> Iterator[None]:
+def prepare_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # The server makes the folder private, and removes what it finds under its own names.
@@ -70,12 +69,17 @@ def _claimed(folder: Path) -> Iterator[None]:
         _check_no_other_user_made(folder)
         os.chown(folder, 0, 0)
         folder.chmod(0o700)
-        lock = (folder / _LOCK).open("a")
+        (folder / _LOCK).open("a").close()
     except OSError as error:
         raise InvalidConfigurationError(
             f"Cannot use the folder {folder}: {error.strerror}", hint="Name another."
         ) from None
-    with lock:
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    prepare_folder(folder)
+    with (folder / _LOCK).open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

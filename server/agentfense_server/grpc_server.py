@@ -1,9 +1,11 @@
 """Serves the API over gRPC, with health and reflection."""
 
-from collections.abc import Callable, Iterator
+import socket
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, NoReturn
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
@@ -13,38 +15,73 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from grpc_status import rpc_status
 
 from agentfense_proto.error_wire import to_status
-from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_proto.methods import call_kind
 from agentfense_proto.pool import POOL, adopt
+from agentfense_server.access.door import Peer, parsed_address
+from agentfense_server.access.socket_owner import Address
 from agentfense_server.api import MAX_CALLS_AT_ONCE, MAX_REQUEST_BYTES, Api, as_sandbox_error
+from agentfense_server.listening import Listening, cannot_listen, with_port
 
 
 @contextmanager
-def serving_grpc(address: str, api: Api, before_draining: Callable[[], None]) -> Iterator[str]:
-    """Yields the address, with the port that was chosen if it was 0."""
-    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
-    with ThreadPoolExecutor(MAX_CALLS_AT_ONCE, "call") as threads:
-        server = grpc.server(threads, options=options)
-        for service in api.services:
-            handlers = {method.name: _handler(method, api) for method in service.methods}
-            server.add_generic_rpc_handlers(
-                [grpc.method_handlers_generic_handler(service.full_name, handlers)]
-            )
-        _add_health_and_reflection(server, [service.full_name for service in api.services])
+def serving_grpc(address: str, api: Api, credentials: grpc.ServerCredentials | None = None) -> Iterator[str]:
+    """Yields the address, with the port that was chosen if it was 0.
+
+    gRPC does not tell a handler which address was dialled, and a caller's socket is identified by both of its
+    ends. So loopback has a server of its own, beside the one for all interfaces, and only that one asks.
+    """
+    listening = Listening.on(address)
+    port, is_shared = listening.port, bool(listening.loopback and listening.other)
+    options = [("grpc.so_reuseport", int(is_shared)), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
+    with ExitStack() as parts:
+        threads = parts.enter_context(ThreadPoolExecutor(MAX_CALLS_AT_ONCE, "call"))
         try:
-            port = server.add_insecure_port(address)
-        except RuntimeError:
-            raise InvalidConfigurationError(
-                f"Cannot listen on {address}",
-                hint="Stop the program that has that port, or pass --grpc-addr.",
-            ) from None
-        server.start()
-        try:
-            yield f"{address.rpartition(':')[0]}:{port}"
-        finally:
-            stopped = server.stop(grace=5)
-            before_draining()
-            stopped.wait()
+            if is_shared:  # The option that lets our two servers share the port would also hide another's.
+                family = socket.AF_INET6 if ":" in str(listening.other) else socket.AF_INET
+                with socket.create_server(
+                    (listening.other, port), family=family, dualstack_ipv6=family == socket.AF_INET6
+                ) as probe:
+                    port = probe.getsockname()[1]
+            for hosts in filter(None, (listening.loopback, listening.other and (listening.other,))):
+                server = grpc.server(threads, options=options)
+                for host in hosts:
+                    bound = with_port(host, port)
+                    port = (
+                        server.add_secure_port(bound, credentials)
+                        if credentials
+                        else server.add_insecure_port(bound)
+                    )
+                ends = [parsed_address(host, port) for host in hosts] if hosts is listening.loopback else []
+                _add_services(
+                    server, api, _PeerReader({end[0].version: end for end in ends}, credentials is not None)
+                )
+                server.start()
+                parts.callback(lambda started: started.stop(grace=1).wait(), server)
+        except (RuntimeError, OSError):
+            raise cannot_listen(address) from None
+        yield f"{address.rpartition(':')[0] or 'localhost'}:{port}"
+
+
+class _PeerReader(NamedTuple):
+    loopback_ends: dict[int, Address]
+    is_tls: bool
+
+    def read(self, context: grpc.ServicerContext) -> Peer:
+        host, _, port = unquote(context.peer()).partition(":")[2].rpartition(":")
+        address = parsed_address(host, int(port))
+        token = next(
+            (str(value) for key, value in context.invocation_metadata() if key == "authorization"), ""
+        )
+        names: list[Any] = list(context.auth_context().get("x509_common_name", ())) if self.is_tls else []
+        name = names[0].decode(errors="replace") if names else ""
+        return Peer(address, self.loopback_ends.get(address[0].version), self.is_tls, token, name)
+
+
+def _add_services(server: grpc.Server, api: Api, peers: _PeerReader) -> None:
+    for service in api.services:
+        handlers = {method.name: _handler(method, api, peers) for method in service.methods}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
+    _add_health_and_reflection(server, [service.full_name for service in api.services])
 
 
 def _add_health_and_reflection(server: grpc.Server, names: list[str]) -> None:
@@ -57,16 +94,18 @@ def _add_health_and_reflection(server: grpc.Server, names: list[str]) -> None:
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server, POOL)
 
 
-def _handler(method: MethodDescriptor, api: Api) -> "grpc.RpcMethodHandler[Any, Any]":
+def _handler(method: MethodDescriptor, api: Api, peers: _PeerReader) -> "grpc.RpcMethodHandler[Any, Any]":
     def respond_once(request: Any, context: grpc.ServicerContext) -> Any:
         try:
-            return api.handle(method, request, context)
+            return api.respond(method, request, context, api.admit(method.name, peers.read(context)))
         except Exception as error:
             _abort(context, method, error)
 
     def respond_in_stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
         try:
-            yield from api.handle(method, request, context)
+            yield from api.respond_in_stream(
+                method, request, context, api.admit(method.name, peers.read(context))
+            )
         except Exception as error:
             _abort(context, method, error)
 

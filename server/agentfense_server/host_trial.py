@@ -11,20 +11,35 @@ from agentfense_runtimes.command import Command
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.launcher import LaunchError
 from agentfense_runtimes.live_sandbox import LiveSandbox
-from agentfense_runtimes.processes import Host
+from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_runtimes.workspace.placement import Placement
+from agentfense_runtimes.workspace.records import Entry
+from agentfense_runtimes.workspace.tree import Tree
 from agentfense_runtimes.workspace.view import build_view
 from agentfense_runtimes.workspace.workspace import Workspace
-from agentfense_server.codebase import Codebase, CodebaseRow
-from agentfense_server.database import Database
 
 _CONFINED = ("CapBnd:\t0000000000000000", "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
 
 
-def check_by_trial(host: Host, runtime: Runtime, database: Database, folder: Path) -> None:
-    """Runs a command in a real sandbox on an empty codebase that is stored nowhere."""
-    codebase = Codebase(database, CodebaseRow(-1, "", "", "", 0, 0, 0, 0), Blobs(folder, 0))
+class _Nothing:
+    """An empty codebase."""
+
+    generation = 0
+
+    def __init__(self, folder: Path) -> None:
+        self.blobs, self.entries = Blobs(folder, 0), Tree[Entry]()
+
+    def changed_since(self, generation: int) -> list[str]:
+        return []
+
+    def commit(self, *_: object, **__: object) -> None:
+        raise AssertionError("a trial is never published")
+
+
+def check_by_trial(host: Host, runtime: Runtime, folder: Path) -> None:
+    """Runs a command in a real sandbox."""
+    codebase = _Nothing(folder)
     placement = Placement(policy_for((Rule("**/*", Level.WRITE),)), codebase.blobs, host.uid)
     try:
         workspace = Workspace(
@@ -41,7 +56,9 @@ def check_by_trial(host: Host, runtime: Runtime, database: Database, folder: Pat
     try:
         with (
             closing(workspace),
-            closing(LiveSandbox(host, runtime, Request("trial", "", limits), folder, workspace)) as sandbox,
+            closing(
+                LiveSandbox(host, runtime, Request("trial", "", limits), folder, workspace, Hooks())
+            ) as sandbox,
             closing(sandbox.run(probe)) as execution,
         ):
             output = b"".join(data for _, data in execution.output()).decode(errors="replace")

@@ -10,6 +10,7 @@ from agentfense_runtimes.workspace.records import FILE, Entry
 from agentfense_server.codebase import Codebase
 
 UNKNOWN_SIZE = -1
+_SMALL_BYTES = 1 << 20
 _EXECUTABLE_STARTS = (b"#!", b"\x7fELF")
 
 
@@ -53,6 +54,8 @@ def receive(
 ) -> Entry:
     """Stores the content as a blob that nothing refers to yet."""
     chunks, mode = checked_content(codebase, path, chunks, size, mode)
+    if size > _SMALL_BYTES:  # A smaller one is refused at its commit.
+        codebase.check_room_for(size - (current.size if (current := codebase.stored(path)) else 0))
     blob = codebase.blobs.add(chunks, mode, mtime_ns)
     return Entry(FILE, mode, mtime_ns, blob.size, blob.digest, blob.name)
 

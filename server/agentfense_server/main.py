@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 from agentfense_proto.errors import HostCapabilityError, SandboxError
+from agentfense_server import token_commands
 from agentfense_server.config_sources import FILE_VARIABLE, load_config
+from agentfense_server.doctor import Doctor
 from agentfense_server.host_checks import check_host
 from agentfense_server.logs import start_logging
 
@@ -15,10 +17,8 @@ _SCOPE_MARK = "AGENTFENSE_HAS_OWN_SCOPE"
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="agentfense-server", description="Runs AI agents' commands in sandboxes. Needs root."
-    )
-    parser.add_argument(
+    common = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    common.add_argument(
         "--config", "-config", type=Path, metavar="FILE", help=f"YAML (default ${FILE_VARIABLE})"
     )
     for flag, key, metavar, text in (
@@ -28,9 +28,15 @@ def _parser() -> argparse.ArgumentParser:
         ("codebase-path", "storage.codebase_path", "FOLDER", "where codebases live, if elsewhere"),
         ("runtime", "runtime.type", "bwrap|docker", "for requests that name none (default bwrap)"),
     ):
-        parser.add_argument(
-            f"--{flag}", f"-{flag}", dest=key, metavar=metavar, help=text, default=argparse.SUPPRESS
-        )
+        common.add_argument(f"--{flag}", f"-{flag}", dest=key, metavar=metavar, help=text)
+    parser = argparse.ArgumentParser(
+        prog="agentfense-server",
+        description="Runs AI agents' commands in sandboxes. Needs root.",
+        parents=[common],
+    )
+    commands = parser.add_subparsers(dest="command", title="instead of serving")
+    commands.add_parser("doctor", parents=[common], help="check this host, and print the fix for each fault")
+    token_commands.add_arguments(commands.add_parser("token", help="create, list or revoke tokens"), common)
     return parser
 
 
@@ -59,12 +65,21 @@ def _leave_shared_systemd_unit() -> None:
 
 
 def main() -> None:
-    flags = vars(_parser().parse_args())
+    arguments = _parser().parse_args()
+    flags = {key: value for key, value in vars(arguments).items() if "." in key}
     try:
-        config = load_config(flags.pop("config"), flags, os.environ)
+        config = load_config(getattr(arguments, "config", None), flags, os.environ)
         start_logging(config.logging)
+        if arguments.command == "token":
+            token_commands.run(arguments, config)
+            return
+        if os.geteuid() == 0:
+            _leave_shared_systemd_unit()
+        if arguments.command == "doctor":
+            doctor = Doctor(config)
+            doctor.examine()
+            sys.exit(doctor.faults > 0)
         check_host(config.runtime.uid)
-        _leave_shared_systemd_unit()
         # Imported late, because it loads libraries whose absence check_host explains.
         from agentfense_server.daemon import serve
 

@@ -1,5 +1,6 @@
 """Commands that callers refer to by id: interactive ones, and those that run in the background."""
 
+import contextvars
 import logging
 import threading
 from collections import deque
@@ -31,7 +32,12 @@ class Background:
         self._chunks: deque[tuple[pb.ExecOutput.OutputType, bytes]] = deque()
         self._start = self._end = 0
         self._changed = threading.Condition()
-        threading.Thread(target=self._collect, args=[events], name="background", daemon=True).start()
+        threading.Thread(
+            target=contextvars.copy_context().run,
+            args=[self._collect, events],
+            name="background",
+            daemon=True,
+        ).start()
 
     def read(self, offset: int, seconds: float, *, wait_for_end: bool) -> pb.ReadCommandResponse:
         with self._changed:

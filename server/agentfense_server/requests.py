@@ -7,7 +7,7 @@ from typing import get_args
 
 from google.protobuf.duration_pb2 import Duration
 
-from agentfense_policies.policy import Policy, policy_for
+from agentfense_policies.policy import MAX_RULES, Policy, policy_for
 from agentfense_policies.policy_files import Presets
 from agentfense_policies.rules import Level, PatternType, Rule
 from agentfense_proto import common_pb2, sandbox_pb2
@@ -22,6 +22,7 @@ PRESET_LABEL = "agentfense.preset"
 ON_DENIAL_LABEL = "agentfense.on-denial"
 _LABELS = (PRESET_LABEL, ON_DENIAL_LABEL)
 _DOCKER = "RUNTIME_TYPE_DOCKER"
+_MAX_LABELS, _MAX_SHORT_TEXT, _MAX_RULES_BYTES = 256, 4096, 1 << 20
 _MAX_ENV_BYTES = 1 << 20
 _DEFAULT_OUTPUT_BYTES, _MAX_OUTPUT_BYTES = 32 << 20, 256 << 20
 _MAX_EXPIRY_SECONDS = 100 * 365 * 86_400
@@ -32,6 +33,14 @@ def new_sandbox(
 ) -> sandbox_pb2.Sandbox:
     runtime, image = _runtime_and_image(request, settings.runtime)
     _check_labels(request.labels)
+    if (
+        len(request.permissions) > MAX_RULES
+        or sum(len(rule.pattern) for rule in request.permissions) > _MAX_RULES_BYTES
+    ):
+        raise InvalidConfigurationError(
+            f"A policy may have {MAX_RULES} rules, with {_MAX_RULES_BYTES} characters of patterns",
+            hint="Cover whole folders with one rule, such as '/src/**'.",
+        )
     record = sandbox_pb2.Sandbox(
         id=identifier("sb", request.idempotency_key),
         codebase_id=request.codebase_id,
@@ -52,8 +61,9 @@ def new_sandbox(
             record.permissions.extend(map(rule_message, preset))
     now = time.time_ns()
     record.created_at.FromNanoseconds(now)
-    lifetime = seconds("expires_in", request.expires_in, _MAX_EXPIRY_SECONDS)
-    if lifetime := lifetime or settings.sandbox.default_expiration:
+    longest, usual = settings.sandbox.max_expiration, settings.sandbox.default_expiration
+    lifetime = seconds("expires_in", request.expires_in, longest or _MAX_EXPIRY_SECONDS)
+    if lifetime := lifetime or min(usual or longest, longest or usual):
         record.expires_at.FromNanoseconds(now + int(lifetime * 1e9))
     return record
 
@@ -116,6 +126,12 @@ def environment(env: Mapping[str, str]) -> dict[str, str]:
                 hint=f"A variable may have {MAX_ARGUMENT_BYTES} bytes, and all {_MAX_ENV_BYTES}. Use stdin.",
             )
     return dict(env)
+
+
+def short_text(field: str, text: str) -> str:
+    if len(text) > _MAX_SHORT_TEXT:
+        raise InvalidConfigurationError(f"A {field} may have {_MAX_SHORT_TEXT} characters: {text[:40]!r}...")
+    return text
 
 
 def text_without_nul(field: str, text: str) -> str:
@@ -183,6 +199,10 @@ def _runtime_and_image(
 
 
 def _check_labels(labels: Mapping[str, str]) -> None:
+    if len(labels) > _MAX_LABELS:
+        raise InvalidConfigurationError(f"A sandbox may have {_MAX_LABELS} labels")
+    for text in (*labels, *labels.values()):
+        short_text("label", text)
     # A misspelt label would otherwise leave the caller without a protection that it asked for.
     for name in labels:
         if name.lower().startswith("agentfense.") and name not in _LABELS:
@@ -199,17 +219,32 @@ def _limits(
     asked: sandbox_pb2.ResourceLimits, defaults: config.DefaultLimits, own: config.Docker
 ) -> sandbox_pb2.ResourceLimits:
     bounds = {
-        "memory_bytes": (own.default_memory or defaults.memory, config.MIN_MEMORY_BYTES, 2**62),
-        "cpu_quota": (own.default_cpu_quota or defaults.cpu_quota, config.MIN_CPU_QUOTA, 2**40),
-        "cpu_shares": (defaults.cpu_shares, *config.CPU_SHARES_RANGE),
-        "pids_limit": (own.default_pids_limit or defaults.pids, 1, config.MAX_PIDS),
+        "memory_bytes": (
+            own.default_memory or defaults.memory,
+            config.MIN_MEMORY_BYTES,
+            defaults.max_memory or 2**62,
+        ),
+        "cpu_quota": (
+            own.default_cpu_quota or defaults.cpu_quota or defaults.max_cpu_quota,
+            config.MIN_CPU_QUOTA,
+            defaults.max_cpu_quota or 2**40,
+        ),
+        "cpu_shares": (
+            defaults.cpu_shares,
+            config.CPU_SHARES_RANGE[0],
+            defaults.max_cpu_shares or config.CPU_SHARES_RANGE[1],
+        ),
+        "pids_limit": (own.default_pids_limit or defaults.pids, 1, defaults.max_pids or config.MAX_PIDS),
+        "disk_bytes": (defaults.disk, config.MIN_DISK_BYTES, defaults.max_disk or 2**60),
+        "disk_files": (defaults.disk_files, config.MIN_DISK_FILES, defaults.max_disk_files or 2**40),
     }
     limits = sandbox_pb2.ResourceLimits()
     for name, (default, least, most) in bounds.items():
         value = getattr(asked, name)
         if value and not least <= value <= most:
             raise InvalidConfigurationError(
-                f"The limit {name}={value} cannot be enforced", hint=f"Use a value from {least} to {most}."
+                f"The limit {name}={value} is out of this server's range",
+                hint=f"Use a value from {least} to {most}.",
             )
-        setattr(limits, name, value or default)
+        setattr(limits, name, value or min(default, most))
     return limits

@@ -4,20 +4,30 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 from agentfense_policies.policy import Policy
 from agentfense_proto import common_pb2, sandbox_pb2
-from agentfense_proto.errors import SandboxError, SandboxNotFoundError, SandboxNotRunningError
+from agentfense_proto.errors import (
+    SandboxError,
+    SandboxNotFoundError,
+    SandboxNotRunningError,
+    SandboxQuarantinedError,
+)
 from agentfense_runtimes.cgroups import Limits
+from agentfense_runtimes.disk import DiskUse, SandboxDisk
 from agentfense_runtimes.enclosure import Request, Runtime
-from agentfense_runtimes.execution import Execution
-from agentfense_runtimes.live_sandbox import LiveSandbox
+from agentfense_runtimes.execution import Execution, Interruption
+from agentfense_runtimes.gate.judge import Denial
+from agentfense_runtimes.live_sandbox import LiveSandbox, NotEmptyError
 from agentfense_runtimes.private_folders import private_folders
-from agentfense_runtimes.processes import Host
+from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
+from agentfense_server.access.quotas import Quotas
+from agentfense_server.audit import Audit
 from agentfense_server.codebase import Codebase
 from agentfense_server.named_commands import NamedCommands
 from agentfense_server.sandbox_files import SandboxFiles
@@ -40,19 +50,35 @@ class OpenedSession:
     created_ns: int
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What all sandboxes share."""
+
+    host: Host
+    runtimes: Mapping[int, Runtime]
+    storage: Storage
+    audit: Audit
+    quotas: Quotas
+    is_over_storage_quota: Callable[[str], bool]
+
+
 class Sandbox:
     def __init__(
         self,
-        host: Host,
-        runtime: Runtime,
-        storage: Storage,
+        around: Surroundings,
         number: int,
         record: sandbox_pb2.Sandbox,
         codebase: Codebase,
         policy: Policy,
         view: str = "",
     ) -> None:
-        self.id, self.number, self.codebase = record.id, number, codebase
+        host, storage, runtime = around.host, around.storage, around.runtimes[record.runtime]
+        self.id, self.number, self.codebase, self.tenant = record.id, number, codebase, codebase.row.tenant
+        self.awaits_destroy = False
+        self._around = around
+        self._quarantined: LiveSandbox | None = None
+        self._denials = 0
+        self._is_over_storage_quota = False
         self.labels: Mapping[str, str] = dict(record.labels)
         self.limits = Limits(*(getattr(record.resources, name) for name in Limits._fields))
         self.workspace = StoredWorkspace(storage, record.id, codebase, policy, view)
@@ -69,6 +95,10 @@ class Sandbox:
         self._running: tuple[LiveSandbox, Workspace] | None = None
         self._is_destroyed = False
 
+    @property
+    def last_known_status(self) -> common_pb2.SandboxStatus:
+        return self._record.status
+
     def is_gone(self) -> bool:
         return self._is_destroyed or (self._expires_ns is not None and time.time_ns() >= self._expires_ns)
 
@@ -77,7 +107,8 @@ class Sandbox:
             with self._lock:
                 if self._running is running:
                     log.error("%s: its first process or its container was ended from outside", self.id)
-                    self._halt(ERROR)
+                    with suppress(SandboxQuarantinedError):
+                        self._halt(ERROR)
         return self._record
 
     def start(self) -> sandbox_pb2.Sandbox:
@@ -91,17 +122,61 @@ class Sandbox:
                 return self._record
         except Exception:
             with self._lock:
-                if not self._is_destroyed and self._record.status != RUNNING:
+                if not self._is_destroyed and not self._quarantined and self._record.status != RUNNING:
                     self._halt(ERROR)
             raise
 
     def _run(self) -> None:
-        workspace = self.workspace.mount()
+        if self._quarantined:
+            self._halt(self._record.status)
+        disk, workspace = self._disk, self.workspace.mount()
         request = Request(self.id, self._record.image, self.limits)
-        live = LiveSandbox(self._host, self._runtime, request, self._folder, workspace)
+        hooks = Hooks(self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
+        live = LiveSandbox(self._host, self._runtime, request, self._folder, workspace, hooks)
         workspace.has_processes = live.has_processes
-        self._running = (live, workspace)
-        self._save(RUNNING)
+        disk.is_in_use, disk.pids = workspace.is_busy, live.cgroup.all_members
+        disk.stop_writers = lambda: live.kill_all(Interruption.DISK_LIMIT)
+        self._running, self._denials = (live, workspace), 0
+        how = "project quota" if disk.has_quota else "watched"
+        self._save(
+            RUNNING,
+            live.guarantees | {"disk": f"{disk.limit.bytes} bytes and {disk.limit.files} files, {how}"},
+        )
+
+    @cached_property
+    def _disk(self) -> SandboxDisk:
+        """Needs the lock the first time."""
+        limit = DiskUse(self._record.resources.disk_bytes, self._record.resources.disk_files)
+        return SandboxDisk(self._folder, limit, project=int(self.id[-8:], 16) >> 2 | 1 << 30)
+
+    def audit(self, kind: str, /, **details: object) -> None:
+        self._around.audit.record(kind, self.tenant, self.id, **details)
+
+    def _on_denial(self, denial: Denial) -> None:
+        self._denials += 1
+        self.audit(
+            "denial", operation=denial.operation, path=denial.path, rule=denial.rule, reason=denial.reason
+        )
+
+    def usage(self) -> sandbox_pb2.SandboxUsage | None:
+        if (running := self._running) is None:
+            return None
+        cgroup = running[0].cgroup
+        usage = sandbox_pb2.SandboxUsage(
+            sandbox_id=self.id,
+            tenant=self.tenant,
+            memory_bytes=cgroup.memory_in_use(),
+            memory_limit_bytes=self.limits.memory_bytes,
+            pids=cgroup.task_count(),
+            denials=self._denials,
+        )
+        usage.cpu_time.FromNanoseconds(int(cgroup.cpu_seconds() * 1e9))
+        return usage
+
+    def disk_limit_in_the_way(self) -> tuple[str, str] | None:
+        if self._is_over_storage_quota:
+            return "storage", str(self._around.quotas.limit(self.tenant, "max_storage"))
+        return self._disk.limit_in_the_way()
 
     def stop(self) -> sandbox_pb2.Sandbox:
         with self._lock:
@@ -113,15 +188,25 @@ class Sandbox:
         with self._lock:
             if self._is_destroyed:
                 return
+            self.awaits_destroy = True
+            try:
+                self._end_processes()
+            finally:
+                self.awaits_destroy = self._quarantined is not None
             self._halt(self._status_at_rest(), discard_changes=discard_changes)
             self._storage.database.write("DELETE FROM sandboxes WHERE id = ?", self.id)
             self._is_destroyed = True
             self._storage.trash.discard(self._folder)
+            self.audit("sandbox", status="destroyed")
 
     @contextmanager
     def execution(self, begin: Callable[[LiveSandbox], Execution]) -> Iterator[Execution]:
         """Leaving the block kills the command if it still runs."""
-        with self._entered() as live, closing(begin(live)) as execution:
+        with (
+            self._around.quotas.command_in_flight(self.tenant),
+            self._entered() as live,
+            closing(begin(live)) as execution,
+        ):
             yield execution
 
     def open_session(self, identifier: str, shell: str, env: Mapping[str, str]) -> OpenedSession:
@@ -133,8 +218,9 @@ class Sandbox:
         if self._files is None:
             with self._lock:
                 self._check_exists()
+                check_room = partial(self._storage.disks.check_room, self._disk)
                 private = private_folders(self._folder, self._host.uid)
-                self._files = SandboxFiles(self.codebase, self._policy, private, self._host.uid)
+                self._files = SandboxFiles(self.codebase, self._policy, private, self._host.uid, check_room)
         return self._files
 
     def why_not_running(self) -> SandboxError:
@@ -142,8 +228,7 @@ class Sandbox:
             if self.is_gone():
                 return SandboxNotFoundError(sandbox_id=self.id)
             status = self.record().status
-        name = common_pb2.SandboxStatus.Name(STOPPED if status == RUNNING else status)
-        return SandboxNotRunningError(sandbox_id=self.id, current_status=name.rpartition("_")[2].lower())
+        return SandboxNotRunningError(self.id, status_name(STOPPED if status == RUNNING else status))
 
     @contextmanager
     def _entered(self) -> Iterator[LiveSandbox]:
@@ -153,6 +238,8 @@ class Sandbox:
         live, workspace = running
         try:
             with self.codebase.sharing.command_in(workspace):
+                self._is_over_storage_quota = self._around.is_over_storage_quota(self.tenant)
+                self._storage.disks.before_command(self._disk)
                 yield live
         except SandboxEndedError:
             raise self.why_not_running() from None
@@ -162,25 +249,43 @@ class Sandbox:
             raise SandboxNotFoundError(sandbox_id=self.id)
 
     def _status_at_rest(self) -> common_pb2.SandboxStatus:
-        return STOPPED if self._record.status == RUNNING else self._record.status
+        return STOPPED if self._record.status == RUNNING or self._record.quarantined else self._record.status
 
     def _halt(self, status: common_pb2.SandboxStatus, *, discard_changes: bool = False) -> None:
-        running, self._running = self._running, None
         try:
-            if running is not None:
-                running[0].close()
+            self._end_processes()
         finally:
-            if status != self._record.status:
+            if not self._quarantined and (status != self._record.status or self._record.quarantined):
                 self._save(status)
         self.workspace.unmount(discard_changes=discard_changes)
 
-    def _save(self, status: common_pb2.SandboxStatus) -> None:
+    def _end_processes(self) -> None:
+        running, self._running = self._running, None
+        live, self._quarantined = running[0] if running else self._quarantined, None
+        try:
+            if live is not None:
+                live.close() if running else live.close(patience=0.1)
+        except NotEmptyError as error:
+            self._quarantined = live
+            if running:
+                log.error("%s is in quarantine: %s", self.id, error)
+                self._save(ERROR)
+            raise SandboxQuarantinedError(sandbox_id=self.id) from None
+
+    def _save(self, status: common_pb2.SandboxStatus, guarantees: Mapping[str, str] = {}) -> None:
         record = sandbox_pb2.Sandbox()
         record.CopyFrom(self._record)
-        record.status = status
+        record.status, record.quarantined = status, self._quarantined is not None
         record.ClearField("stopped_at")
+        record.ClearField("guarantees")
+        record.guarantees.update(guarantees)
         (record.started_at if status == RUNNING else record.stopped_at).FromNanoseconds(time.time_ns())
         self._record = record
+        self.audit("sandbox", status="quarantined" if record.quarantined else status_name(status))
         self._storage.database.write(
             "UPDATE sandboxes SET record = ? WHERE id = ?", record.SerializeToString(), self.id
         )
+
+
+def status_name(status: common_pb2.SandboxStatus) -> str:
+    return common_pb2.SandboxStatus.Name(status).rpartition("_")[2].lower()

@@ -8,7 +8,7 @@ import io
 import os
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from agentfense_policies.policy import Policy
@@ -32,7 +32,15 @@ _OWNERS_CHANNEL = (
 
 
 class SandboxFiles:
-    def __init__(self, codebase: Codebase, policy: Policy, private: dict[str, Path], uid: int) -> None:
+    def __init__(
+        self,
+        codebase: Codebase,
+        policy: Policy,
+        private: dict[str, Path],
+        uid: int,
+        check_room: Callable[[int], None],
+    ) -> None:
+        self._check_room = check_room
         self._codebase, self._policy = codebase, policy
         self._private = {inside: PrivateFiles(folder, uid) for inside, folder in private.items()}
 
@@ -70,6 +78,7 @@ class SandboxFiles:
                         self._require(Level.WRITE, "write", folder)
                 codebase_files.upload(self._codebase, path, chunks, size, mode)
                 return
+            self._check_room(size if size >= 0 else self._codebase.blobs.max_bytes)
             try:
                 self._private[area].write(path, *checked_content(self._codebase, written, chunks, size, mode))
             except OSError as error:

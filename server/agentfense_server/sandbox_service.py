@@ -17,6 +17,7 @@ from agentfense_server import requests
 from agentfense_server.api import Call
 from agentfense_server.command_run import CommandRun
 from agentfense_server.config import Config
+from agentfense_server.context import caller
 from agentfense_server.identifiers import identifier
 from agentfense_server.paging import page
 from agentfense_server.sandbox import OpenedSession, Sandbox
@@ -38,7 +39,11 @@ class SandboxService:
         return self._sandboxes.get(request.sandbox_id).record()
 
     def ListSandboxes(self, request: pb.ListSandboxesRequest, _: Call) -> pb.ListSandboxesResponse:
-        matching = (each for each in self._sandboxes.all() if request.codebase_id in ("", each.codebase.id))
+        matching = (
+            each
+            for each in self._sandboxes.all()
+            if request.codebase_id in ("", each.codebase.id) and caller().sees(each.tenant)
+        )
         found, token = page(matching, lambda each: each.number, request.page_size, request.page_token)
         return pb.ListSandboxesResponse(sandboxes=(each.record() for each in found), next_page_token=token)
 

@@ -10,16 +10,14 @@ from agentfense_proto.errors import (
     CodebaseInUseError,
     ResourceLimitExceededError,
     SandboxNotFoundError,
+    SandboxQuarantinedError,
     SessionNotFoundError,
 )
-from agentfense_runtimes.enclosure import Runtime
-from agentfense_runtimes.processes import Host
 from agentfense_runtimes.workspace.records import FOLDER
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
 from agentfense_server.requests import policy_of
-from agentfense_server.sandbox import OpenedSession, Sandbox
-from agentfense_server.stored_workspace import Storage
+from agentfense_server.sandbox import OpenedSession, Sandbox, Surroundings
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +25,11 @@ _MAX_CLOSED_SESSIONS = 1000
 
 
 class Sandboxes:
-    def __init__(
-        self,
-        host: Host,
-        runtimes: Mapping[int, Runtime],
-        storage: Storage,
-        codebases: Codebases,
-        max_per_user: int,
-    ) -> None:
-        self._runtimes, self._max_per_user = runtimes, max_per_user
+    def __init__(self, around: Surroundings, codebases: Codebases, max_per_user: int) -> None:
+        storage = around.storage
+        self._around, self._storage, self._codebases = around, storage, codebases
+        self._max_per_user = max_per_user
         self._admitting = threading.Lock()
-        self._host, self._storage, self._codebases = host, storage, codebases
         self._by_id: dict[str, Sandbox] = {}
         self._sessions: dict[str, OpenedSession] = {}
         self._sessions_of: dict[str, list[OpenedSession]] = {}
@@ -46,9 +38,10 @@ class Sandboxes:
         for number, stored, view in storage.database.rows("SELECT number, record, view FROM sandboxes"):
             record = sandbox_pb2.Sandbox.FromString(stored)
             codebase, policy = codebases.get(record.codebase_id), policy_of(record.permissions)
-            self._by_id[record.id] = Sandbox(
-                host, runtimes[record.runtime], storage, number, record, codebase, policy, view
-            )
+            self._by_id[record.id] = Sandbox(around, number, record, codebase, policy, view)
+        for folder in storage.sandboxes_folder.iterdir():  # A crash may have come in the middle of a destroy.
+            if folder.name not in self._by_id:
+                storage.trash.discard(folder)
         storage.views.discard_all_but({sandbox.workspace.view for sandbox in self._by_id.values()})
         # After a crash, stopping publishes what was written. All mount first, as they may share a view.
         _for_each(
@@ -66,13 +59,18 @@ class Sandboxes:
                 return self.get(record.id)
             if (entry := codebase.entries.get("workspace")) and entry.kind == FOLDER:
                 policy.refuse_workspace_prefix()
-            self._check_room_for(codebase.row.owner_id)
+            self._check_room_for(codebase.row.tenant, codebase.row.owner_id)
             number = self._storage.database.write(
                 "INSERT INTO sandboxes VALUES (NULL, ?, ?, '')", record.id, record.SerializeToString()
             )
-            sandbox = self._by_id[record.id] = Sandbox(
-                self._host, self._runtimes[record.runtime], self._storage, number, record, codebase, policy
-            )
+            sandbox = self._by_id[record.id] = Sandbox(self._around, number, record, codebase, policy)
+        sandbox.audit(
+            "sandbox",
+            status="created",
+            codebase=codebase.id,
+            rules=len(policy.rules),
+            image=record.image or None,
+        )
         return sandbox
 
     def get(self, identifier: str) -> Sandbox:
@@ -106,6 +104,15 @@ class Sandboxes:
         self, sandbox: Sandbox, identifier: str, shell: str, env: Mapping[str, str]
     ) -> OpenedSession:
         with sandbox.opening_session:
+            if identifier not in self._sessions:
+                its_own = [
+                    each.session
+                    for each in list(self._sessions.values())
+                    if each.sandbox.tenant == sandbox.tenant
+                ]
+                self._around.quotas.check(
+                    sandbox.tenant, "max_sessions", sum(each.is_open() for each in its_own) + 1
+                )
             return self._sessions.get(identifier) or self._add_session(
                 sandbox.open_session(identifier, shell, env)
             )
@@ -137,15 +144,27 @@ class Sandboxes:
 
     def sweep(self) -> None:
         _for_each(self.all(), Sandbox.record)  # Tidies up after one that was ended from outside.
-        _for_each([sandbox for sandbox in list(self._by_id.values()) if sandbox.is_gone()], self.destroy)
+        _for_each(
+            [
+                sandbox
+                for sandbox in list(self._by_id.values())
+                if sandbox.is_gone() or sandbox.awaits_destroy
+            ],
+            self.destroy,
+        )
+        _for_each([sandbox for sandbox in self.all() if sandbox.record().quarantined], Sandbox.stop)
+        one_for_each_codebase = {sandbox.codebase: sandbox for sandbox in self.all()}.values()
+        _for_each(one_for_each_codebase, lambda sandbox: sandbox.codebase.sharing.publish_finished())
 
     def stop_all(self) -> None:
         with ThreadPoolExecutor(8) as threads:  # A container takes a while to go.
             for sandbox in list(self._by_id.values()):
                 threads.submit(_for_each, [sandbox], Sandbox.stop)
 
-    def _check_room_for(self, owner: str) -> None:
-        if 0 < self._max_per_user <= sum(each.codebase.row.owner_id == owner for each in self.all()):
+    def _check_room_for(self, tenant: str, owner: str) -> None:
+        its_own = [each for each in self.all() if each.tenant == tenant]
+        self._around.quotas.check(tenant, "max_sandboxes", len(its_own) + 1)
+        if 0 < self._max_per_user <= sum(each.codebase.row.owner_id == owner for each in its_own):
             raise ResourceLimitExceededError(
                 "sandboxes",
                 str(self._max_per_user),
@@ -161,5 +180,9 @@ def _for_each(sandboxes: Iterable[Sandbox], action: Callable[[Sandbox], object])
     for sandbox in sandboxes:
         try:
             action(sandbox)
+        except SandboxQuarantinedError:
+            continue  # It was logged as it went in, and the next sweep tries again.
+        except OSError as error:
+            log.error("%s: its files stay as they are, and the next stop tries again: %s", sandbox.id, error)
         except Exception:
             log.exception("%s: its files stay as they are, and the next stop tries again", sandbox.id)

@@ -14,6 +14,7 @@ from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_runtimes.workspace.workspace import Workspace
 from agentfense_server.codebase import Codebase
 from agentfense_server.database import Database
+from agentfense_server.disk_watch import DiskWatch
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,16 @@ class Storage:
     trash: Trash
     sandboxes_folder: Path
     uid: int
+    disks: DiskWatch
+
+
+def forget_workspaces(database: Database) -> None:
+    """For after a power cut. A workspace is never synced, so any file in it may be torn."""
+    for (sandbox_id,) in database.rows("SELECT id FROM sandboxes WHERE view != ''"):
+        log.warning("%s: the host went down under it, so what it had not yet published is lost", sandbox_id)
+    with database.transaction() as connection:
+        connection.execute("UPDATE sandboxes SET view = ''")
+        connection.execute("DELETE FROM manifests")
 
 
 class StoredWorkspace:

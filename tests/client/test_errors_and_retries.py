@@ -88,7 +88,8 @@ def test_an_unexpected_failure_gives_only_a_request_id(own_server):
     error = caught.value
     assert (error.code, error.category, error.grpc_code) == ("internal", "internal", 13)
     assert (
-        error.request_id in str(error) and f"request {error.request_id}: DownloadFile failed" in server.log()
+        error.request_id in str(error)
+        and f"DownloadFile failed request_id={error.request_id}" in server.log()
     )
     assert "/" not in str(error) + str(vars(error)) and "Traceback" not in str(error)
     server.stop(log_is_clean=False)

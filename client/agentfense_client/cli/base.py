@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,19 +14,14 @@ import click
 
 from agentfense_client.async_client import DEFAULT_ENDPOINT
 from agentfense_client.client import SandboxClient
+from agentfense_client.credentials import Credentials
 from agentfense_client.retry import RetryPolicy
 from agentfense_client.tree_sender import Progress
 from agentfense_client.types import Transfer
+from agentfense_proto.error_text import printable
 from agentfense_proto.errors import SandboxError
 
-_UNPRINTABLE = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PROGRESS_DELAY_SECONDS = 0.3
-
-
-def printable(text: str, *, one_line: bool = True) -> str:
-    """Names and messages come from sandboxes, and must not drive the terminal."""
-    text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-    return text.replace("\n", "\\n") if one_line else text
 
 
 def _plain(value: Any) -> Any:
@@ -47,7 +41,7 @@ class Invocation:
 
     @cached_property
     def client(self) -> SandboxClient:
-        return SandboxClient(self.endpoint)
+        return SandboxClient(self.endpoint, Credentials.from_environment())
 
     def show(self, value: Any, text: str = "") -> None:
         if self.as_json:
@@ -56,9 +50,7 @@ class Invocation:
             click.echo(text)
 
     def show_table(self, items: Sequence[Any], columns: dict[str, Callable[[Any], object]]) -> None:
-        rows = [list(columns), *([printable(str(cell(item))) for cell in columns.values()] for item in items)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        self.show(items, "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+        self.show(items, table(items, columns))
 
     def show_error(self, error: SandboxError, *, output_was_shown: bool = False) -> None:
         if self.as_json:
@@ -73,6 +65,12 @@ class Invocation:
         counts = {"unchanged": transfer.unchanged, "removed": transfer.removed}
         more = "".join(f", {count} {name}" for name, count in counts.items() if count)
         self.show(transfer, f"{transfer.files} copied ({transfer.bytes} bytes){more}")
+
+
+def table(items: Sequence[Any], columns: dict[str, Callable[[Any], object]]) -> str:
+    rows = [list(columns), *([printable(str(cell(item))) for cell in columns.values()] for item in items)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def warn_of_skipped(transfer: Transfer) -> None:
@@ -125,7 +123,11 @@ def new_invocation() -> Invocation:
 def completing(listing: Callable[[SandboxClient], Sequence[Any]]) -> Callable[..., list[str]]:
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
         try:
-            client = SandboxClient(context.ensure_object(Invocation).endpoint, retry=RetryPolicy(attempts=1))
+            client = SandboxClient(
+                context.ensure_object(Invocation).endpoint,
+                Credentials.from_environment(),
+                retry=RetryPolicy(attempts=1),
+            )
             return [each.id for each in listing(client) if each.id.startswith(typed)]
         except SandboxError:
             return []

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from agentfense_client.cli.base import Invocation, progress_display, warn_of_skipped
+from agentfense_client.credentials import Credentials
 from agentfense_client.presets import PRESET_DEVELOPMENT, list_presets
 from agentfense_client.sandbox import Sandbox
 from agentfense_client.types import (
@@ -48,6 +49,7 @@ def policy_options(command: F) -> F:
 def sandbox_options(command: F) -> F:
     for option in (
         click.option("--expires-in", type=parse_seconds, metavar="DURATION", help="Such as 30m."),
+        click.option("--disk", type=parse_bytes, metavar="SIZE", help="The limit on what it writes."),
         click.option("--pids", type=click.IntRange(1), help="The limit on processes and threads."),
         click.option("--cpus", type=_cores, help="The CPU quota, in cores."),
         click.option("--memory", type=parse_bytes, metavar="SIZE", help="Such as 512m."),
@@ -86,6 +88,7 @@ class NewSandbox:
     memory: int | None
     cpus: float | None
     pids: int | None
+    disk: int | None
     expires_in: float | None
 
     def on_folder(self, invocation: Invocation, folder: Path) -> Sandbox:
@@ -107,8 +110,11 @@ class NewSandbox:
         return {
             "preset": chosen_preset(self.preset, self.policy),
             "permissions": rules_in(self.policy),
-            "resources": ResourceLimits(self.memory, round((self.cpus or 0) * 100_000), None, self.pids),
+            "resources": ResourceLimits(
+                self.memory, round((self.cpus or 0) * 100_000), None, self.pids, self.disk
+            ),
             "endpoint": invocation.endpoint,
+            "secure": Credentials.from_environment(),
             "labels": self.labels,
             "expires_in": timedelta(seconds=self.expires_in or 0),
         }

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
-from agentfense_client.cli.base import Group, Invocation, printable
+from agentfense_client.cli.base import Group, Invocation
 from agentfense_client.cli.new_sandbox import FOLDER, chosen_preset, policy_options, rules_in
 from agentfense_client.ignore_rules import IgnoreRules
 from agentfense_client.local_tree import walk
 from agentfense_client.presets import get_preset
 from agentfense_policies.rules import Level, PatternType, Rule
+from agentfense_proto.error_text import printable
 
 _COLOURS = {"none": "red", "view": "yellow", "read": "cyan", "write": "green"}
 

@@ -134,7 +134,7 @@ def ls(invocation: Invocation, codebase: str | None) -> None:
         invocation.client.list_sandboxes(codebase),
         {
             "SANDBOX": lambda each: each.id,
-            "STATUS": lambda each: each.status,
+            "STATUS": lambda each: "quarantined" if each.quarantined else each.status,
             "RUNTIME": lambda each: each.runtime,
             "CODEBASE": lambda each: each.codebase_id,
             "CREATED": lambda each: f"{each.created_at:%Y-%m-%d %H:%M}",

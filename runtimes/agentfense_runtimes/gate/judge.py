@@ -1,7 +1,7 @@
 """Decides whether the rules refuse an operation. What they do not refuse is left to the kernel."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from agentfense_policies.policy import Policy
@@ -12,6 +12,7 @@ from agentfense_runtimes.gate.resolve import Resolved
 
 _WORKSPACE_PREFIX = layout.WORKSPACE + "/"
 _WITHOUT_RULES = tuple(f"{folder}/" for folder in (layout.TMP, layout.HOME, layout.CHANNELS, "/dev", "/proc"))
+_ON_DISK = (_WORKSPACE_PREFIX, f"{layout.TMP}/", f"{layout.HOME}/")
 _CHANGING = sum(OPEN_FLAGS_THAT_CHANGE)
 _RENAME_EXCHANGE = 2
 OUTSIDE_REASON = f"only {layout.WORKSPACE}, {layout.TMP} and {layout.HOME} can be written"
@@ -27,8 +28,13 @@ class Denial(NamedTuple):
     """The source of a rename or link, as written. Some tools name only that."""
 
 
+class DiskFullError(Exception):
+    """The sandbox may remove files, but not write."""
+
+
 class Judge:
-    def __init__(self, policy: Policy, root: int) -> None:
+    def __init__(self, policy: Policy, root: int, is_full: Callable[[], bool]) -> None:
+        self._is_full = is_full
         self._policy = policy
         self.root = root
 
@@ -69,6 +75,8 @@ class Judge:
 
     def _change(self, operation: str, target: Resolved) -> Denial | None:
         path = target.path
+        if operation in ("create", "write") and path.startswith(_ON_DISK) and self._is_full():
+            raise DiskFullError
         if path.startswith(_WORKSPACE_PREFIX):
             decision = self._policy.decide(path.removeprefix(_WORKSPACE_PREFIX))
             if decision.level is Level.WRITE:

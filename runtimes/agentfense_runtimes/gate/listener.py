@@ -6,16 +6,19 @@ import logging
 import os
 import struct
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from agentfense_runtimes import kernel
 from agentfense_runtimes.gate.calls import Call, PathArgument, watched_calls
-from agentfense_runtimes.gate.judge import Denial, Judge
+from agentfense_runtimes.gate.judge import Denial, DiskFullError, Judge
 from agentfense_runtimes.gate.resolve import Resolved, resolve
 
 log = logging.getLogger(__name__)
 
 MAX_DENIALS = 200
+_SMALLEST_DEBT_SECONDS = 0.002
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC050_2100, 0xC018_2101, 0x4008_2104
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")  # id, pid, call number, arguments
@@ -26,7 +29,12 @@ _CREAT_FLAGS = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 
 
 class Listener:
-    def __init__(self, descriptor: int, judge: Judge) -> None:
+    def __init__(
+        self, descriptor: int, judge: Judge, on_denial: Callable[[Denial], None], cpu_share: float
+    ) -> None:
+        """`cpu_share` is the sandbox's quota in cores, or 0."""
+        self._on_denial, self._cpu_share = on_denial, cpu_share
+        self._paid_until = 0.0
         self._descriptor = descriptor
         self._judge = judge
         self._paths = kernel.PathReader()
@@ -49,20 +57,35 @@ class Listener:
         except (FileNotFoundError, InterruptedError):
             return
         identifier, pid, number, *arguments = _NOTIFICATION.unpack(notification)
+        error = 0
         try:
             if denial := self._decide(self._calls[number], pid, arguments):
                 self._record(denial)
-            refuse = denial is not None
+                error = errno.EACCES
+        except DiskFullError:
+            error = errno.EDQUOT
         except OSError:
-            refuse = False  # A bad pointer or path: the kernel has the exact error for it.
+            pass  # A bad pointer or path: the kernel has the exact error for it.
         except Exception:
             log.exception("the gate failed on system call %d", number)
-            refuse = True
-        response = (-errno.EACCES, 0) if refuse else (0, _CONTINUE)
+            error = errno.EACCES
+        self._pay_for_time()
+        response = (-error, 0 if error else _CONTINUE)
         with suppress(FileNotFoundError):
             fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(identifier, *response))
 
+    def _pay_for_time(self) -> None:
+        """This thread's work is outside the sandbox's cgroup, so its caller waits it off at the quota's rate."""
+        if (
+            0 < self._cpu_share < 1
+            and (owed := time.thread_time() - self._paid_until) > _SMALLEST_DEBT_SECONDS
+        ):
+            self._paid_until += owed
+            time.sleep(owed * (1 / self._cpu_share - 1))
+
     def _record(self, denial: Denial) -> None:
+        if (denial.operation, denial.path) not in self._denials:
+            self._on_denial(denial)
         with self._denials_lock:
             self._denials[denial.operation, denial.path] = denial
             if len(self._denials) > MAX_DENIALS:  # The latest are the likeliest cause of a failure.

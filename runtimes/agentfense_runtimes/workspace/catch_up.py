@@ -13,7 +13,8 @@ from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import FOLDER, Entry, Manifest, Seen
 from agentfense_runtimes.workspace.tree import Tree, ancestors_of, name_of, parent_of
 
-_RACED = (*PATH_CHANGED, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY)
+# A sandbox that is at its quota must still get to run the command that frees it.
+_RACED = (*PATH_CHANGED, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.EDQUOT, errno.ENOSPC)
 
 
 class CatchUp:

@@ -55,16 +55,21 @@ class Seen(NamedTuple):
 Manifest = Layer[Seen]
 
 
+def entry_to_json(entry: Entry | None) -> list[Any] | None:
+    return None if entry is None else [*entry[:4], entry.content.hex(), entry.blob]
+
+
+def entry_from_json(values: list[Any] | None) -> Entry | None:
+    return None if values is None else Entry._make([*values[:4], bytes.fromhex(values[4]), values[5]])
+
+
 def seen_to_json(seen: Seen) -> list[Any]:
-    entry = seen.entry and [*seen.entry[:4], seen.entry.content.hex(), seen.entry.blob]
-    return [seen.kind, entry, seen.protected, seen.stamp]
+    return [seen.kind, entry_to_json(seen.entry), seen.protected, seen.stamp]
 
 
 def seen_from_json(values: list[Any]) -> Seen:
     kind, entry, protected, stamp = values
-    if entry is not None:
-        entry = Entry._make([*entry[:4], bytes.fromhex(entry[4]), entry[5]])
-    return Seen(kind, entry, protected, stamp and tuple(stamp))
+    return Seen(kind, entry_from_json(entry), protected, stamp and tuple(stamp))
 
 
 class Kept(NamedTuple):

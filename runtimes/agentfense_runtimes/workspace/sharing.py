@@ -16,6 +16,7 @@ class Sharing:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._dirty: set[Workspace] = set()
+        self._sweeps = (0.0, 0.0)
 
     @contextmanager
     def published(self, scope: str = "", *, beneath: bool = True) -> Iterator[None]:
@@ -47,6 +48,17 @@ class Sharing:
         finally:
             workspace.last_command_end = time.monotonic()
             workspace.commands_under_way.remove(command)
+
+    def publish_finished(self) -> None:
+        """So that work which nobody has looked at still reaches the store, and survives a power cut."""
+        with self.lock:
+            # Only after a quiet spell, so that no command waits for this.
+            earlier, self._sweeps = self._sweeps, (self._sweeps[1], time.monotonic())
+            ends = [
+                time.monotonic() if each.commands_under_way else each.last_command_end for each in self._dirty
+            ]
+            if ends and earlier[0] <= max(ends) < earlier[1]:
+                self._publish(list(self._dirty))
 
     def mark_dirty(self, workspace: Workspace) -> None:
         with self.lock:

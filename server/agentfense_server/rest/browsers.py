@@ -7,13 +7,14 @@ from urllib.parse import urlsplit
 from agentfense_proto.errors import AccessDeniedError
 
 
-def refuse_web_pages(headers: Mapping[str, str], own_names: Collection[str]) -> None:
+def refuse_web_pages(headers: Mapping[str, str], own_names: Collection[str], *, is_tls: bool) -> None:
     # The server has no pages, so any request on behalf of one is from another site. "none" is a typed address.
     if "Origin" in headers or headers.get("Sec-Fetch-Site", "none") != "none":
         raise AccessDeniedError(
             "Web pages may not use this API", hint="Call it from a program, with no Origin header."
         )
-    if not _is_own(headers.get("Host", ""), own_names):
+    # Over TLS, a browser has already checked the name against the certificate.
+    if not is_tls and not _is_own(headers.get("Host", ""), own_names):
         raise AccessDeniedError(
             "The Host header is not a name of this server",
             hint="Use localhost or an IP address, or add the name to server.allowed_hosts.",

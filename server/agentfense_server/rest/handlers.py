@@ -10,13 +10,16 @@ from typing import Any
 
 from aiohttp import web
 from grpc import StatusCode
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from agentfense_proto import errors
 from agentfense_proto.codebase_pb2 import UploadChunk
 from agentfense_proto.methods import METHODS
 from agentfense_proto.tree_chunks import PART_BYTES
+from agentfense_server.access.door import Peer, parsed_address
 from agentfense_server.api import MAX_REQUEST_BYTES, Api, as_sandbox_error
 from agentfense_server.config import Server
+from agentfense_server.context import CallContext
 from agentfense_server.incoming_file import UNKNOWN_SIZE
 from agentfense_server.rest import openapi
 from agentfense_server.rest.browsers import refuse_web_pages
@@ -83,6 +86,7 @@ class Handlers:
         add("GET", file_path, self._download)
         for verb in ("PUT", "POST"):
             add(verb, file_path, self._upload)
+        add("GET", "/metrics", self._metrics)
         add("GET", "/health", partial(_constant, {"status": "ok"}))
         add("GET", "/openapi.json", partial(_constant, openapi.document(routes, _UPLOAD.output_type)))
         return application
@@ -92,7 +96,7 @@ class Handlers:
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         try:
-            refuse_web_pages(request.headers, self._settings.allowed_hosts)
+            refuse_web_pages(request.headers, self._settings.allowed_hosts, is_tls=request.secure)
             return await handler(request)
         except web.HTTPRequestEntityTooLarge as refusal:
             return _error_response(
@@ -107,24 +111,50 @@ class Handlers:
         except Exception as error:
             return _error_response(as_sandbox_error(f"{request.method} {request.path[:200]!r}", error))
 
+    def _admit(self, name: str, request: web.Request) -> CallContext:
+        if request.transport is None:
+            raise errors.AccessDeniedError("The caller has gone")
+        ask = request.transport.get_extra_info
+        peer, own = (parsed_address(*ask(end)[:2]) for end in ("peername", "sockname"))
+        subject = dict(pair for part in (ask("peercert") or {}).get("subject", ()) for pair in part)
+        token = request.headers.get("Authorization", "")
+        return self._api.admit(
+            name,
+            Peer(
+                peer,
+                own if own[0].is_loopback else None,
+                request.secure,
+                token,
+                subject.get("commonName", ""),
+            ),
+        )
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        self._admit("Metrics", request)
+        return web.Response(
+            body=await self._in_thread(generate_latest), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
     async def _in_thread(self, work: Callable[[], Any]) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def _annotated(self, route: Route, request: web.Request) -> web.Response:
+        admitted = self._admit(route.method.name, request)
         body = await request.read() if route.has_body else b""
 
         def work() -> web.Response:
             message = request_message(route.method, body, request.query, request.match_info)
-            return web.json_response(as_json(self._api.handle(route.method, message, call)))
+            return web.json_response(as_json(self._api.respond(route.method, message, call, admitted)))
 
         with _call() as call:
             response: web.Response = await self._in_thread(work)
         return response
 
     async def _download(self, request: web.Request) -> web.StreamResponse:
+        admitted = self._admit(_DOWNLOAD.name, request)
         message = request_message(_DOWNLOAD, b"", request.query, request.match_info)
         with _call() as call:
-            chunks = await self._in_thread(lambda: self._api.handle(_DOWNLOAD, message, call))
+            chunks = self._api.respond_in_stream(_DOWNLOAD, message, call, admitted)
             response = web.StreamResponse(headers={"Content-Type": "application/octet-stream", **_INERT})
             chunk = await self._in_thread(lambda: next(chunks, None))
             try:
@@ -138,7 +168,7 @@ class Handlers:
         return response
 
     async def _upload(self, request: web.Request) -> web.Response:
-        loop = asyncio.get_running_loop()
+        admitted, loop = self._admit(_UPLOAD.name, request), asyncio.get_running_loop()
         is_as_sent = request.content_length is not None and "Content-Encoding" not in request.headers
         size = request.content_length if is_as_sent else UNKNOWN_SIZE
         first = UploadChunk(metadata={**request.match_info, "total_size": size})
@@ -157,7 +187,7 @@ class Handlers:
 
         with _call() as call:
             return web.json_response(
-                as_json(await self._in_thread(lambda: self._api.handle(_UPLOAD, chunks(), call)))
+                as_json(await self._in_thread(lambda: self._api.respond(_UPLOAD, chunks(), call, admitted)))
             )
 
 

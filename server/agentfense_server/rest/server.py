@@ -1,6 +1,7 @@
 """Runs the HTTP server, on an event loop in a thread of its own."""
 
 import asyncio
+import ssl
 import threading
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +10,16 @@ from typing import Any
 
 from aiohttp import web
 
-from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_server.api import MAX_CALLS_AT_ONCE, Api
 from agentfense_server.config import Server
+from agentfense_server.listening import Listening, cannot_listen
 from agentfense_server.rest.handlers import Handlers
 
 
 @contextmanager
-def serving_rest(settings: Server, api: Api) -> Iterator[str]:
+def serving_rest(
+    address: str, settings: Server, api: Api, tls: ssl.SSLContext | None = None
+) -> Iterator[str]:
     """Yields the address, with the port that was chosen if it was 0."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="rest")
@@ -34,12 +37,16 @@ def serving_rest(settings: Server, api: Api) -> Iterator[str]:
         runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=2)
         run(runner.setup())
         parts.callback(lambda: run(runner.cleanup()))
-        host, _, port = settings.http_addr.rpartition(":")
+        listening = Listening.on(address)
+        port = listening.port
         try:
-            run(web.TCPSite(runner, host.strip("[]"), int(port)).start())
-        except OSError as error:
-            raise InvalidConfigurationError(
-                f"Cannot listen on {settings.http_addr}: {error.strerror}",
-                hint="Stop the program that has that port, or pass --http-addr.",
-            ) from None
-        yield f"{host}:{runner.addresses[0][1]}"
+            for host in (
+                {"::": ("0.0.0.0", "::")}.get(listening.other, (listening.other,))
+                if listening.other
+                else listening.loopback
+            ):
+                run(web.TCPSite(runner, host, port, ssl_context=tls).start())
+                port = runner.addresses[0][1]
+        except OSError:
+            raise cannot_listen(address) from None
+        yield f"{address.rpartition(':')[0] or 'localhost'}:{port}"

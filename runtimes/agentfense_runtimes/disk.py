@@ -1,0 +1,113 @@
+"""What one sandbox has on disk: its changes to the workspace, its /tmp and its $HOME."""
+
+import fcntl
+import os
+import stat
+import struct
+import subprocess
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from agentfense_runtimes import kernel
+
+_GET_ATTRIBUTES, _SET_ATTRIBUTES = 0x801C_581F, 0x401C_5820
+_ATTRIBUTES = struct.Struct("5I8x")  # fsxattr: flags first, and the project fourth.
+_CHILDREN_INHERIT_PROJECT = 0x200
+_NEARLY_FULL_BYTES = 2 << 20
+
+
+class DiskUse(NamedTuple):
+    bytes: int = 0
+    files: int = 0
+
+    def plus(self, other: "DiskUse") -> "DiskUse":
+        return DiskUse(self.bytes + other.bytes, self.files + other.files)
+
+
+class SandboxDisk:
+    def __init__(self, folder: Path, limit: DiskUse, project: int) -> None:
+        self.limit = limit
+        self.used = DiskUse()
+        self.unmeasured = DiskUse()
+        """The most by which it can have grown since it was measured."""
+        self.exceeded: tuple[str, str] | None = None
+        """The resource and its limit, while the gate refuses all writes."""
+        self.is_in_use: Callable[[], bool] = lambda: False
+        self.pids: Callable[[], Iterable[int]] = tuple
+        self.stop_writers: Callable[[], None] = lambda: None
+        self._folder, self._project = folder, project
+        is_new = not folder.exists()
+        folder.mkdir(exist_ok=True)
+        self.has_quota = self._set_quota(is_new)
+        if not is_new:
+            self.unmeasured = limit
+
+    def may_be_over(self) -> bool:
+        return (
+            any(self.unmeasured)
+            and not self.has_quota
+            and self.limit_passed_by(self.used.plus(self.unmeasured)) is not None
+        )
+
+    def limit_passed_by(self, use: DiskUse) -> tuple[str, str] | None:
+        if use.bytes >= self.limit.bytes:
+            return "disk", str(self.limit.bytes)
+        return ("disk_files", str(self.limit.files)) if use.files >= self.limit.files else None
+
+    def limit_in_the_way(self) -> tuple[str, str] | None:
+        """What a command that has just failed may have met."""
+        if self.exceeded or not self.has_quota:
+            return self.exceeded
+        return self.limit_passed_by(self.measure().plus(DiskUse(_NEARLY_FULL_BYTES, 0)))
+
+    def measure(self) -> DiskUse:
+        self.unmeasured = DiskUse()
+        if self.has_quota:
+            self.used = DiskUse(*kernel.project_use(str(self._folder), self._project))
+        else:
+            self.used = DiskUse(self._du("--block-size=1"), self._du("--inodes")).plus(
+                self._open_but_removed()
+            )
+        return self.used
+
+    def _du(self, unit: str) -> int:
+        """It copes with any depth, follows no link, and does not hold the GIL."""
+        command = ["du", "--summarize", "--one-file-system", unit, str(self._folder)]
+        printed = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=False
+        ).stdout
+        return int(printed.split()[0]) if printed else 0
+
+    def _open_but_removed(self) -> DiskUse:
+        sizes = {}
+        for pid in self.pids():
+            with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+                for descriptor in descriptors:
+                    with suppress(OSError):
+                        status = descriptor.stat()
+                        if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                            sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
+        return DiskUse(sum(sizes.values()), len(sizes))
+
+    def _set_quota(self, is_new: bool) -> bool:
+        """False where the file system has no project quotas, or the folder is from before it had."""
+        if not kernel.enforces_project_quotas(str(self._folder)):
+            return False
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            flags, extent, _, project, cow = _ATTRIBUTES.unpack(
+                fcntl.ioctl(descriptor, _GET_ATTRIBUTES, bytes(_ATTRIBUTES.size))
+            )
+            if is_new:
+                attributes = _ATTRIBUTES.pack(
+                    flags | _CHILDREN_INHERIT_PROJECT, extent, 0, self._project, cow
+                )
+                fcntl.ioctl(descriptor, _SET_ATTRIBUTES, attributes)
+            elif project != self._project:
+                return False
+        finally:
+            os.close(descriptor)
+        kernel.limit_project(str(self._folder), self._project, *self.limit)
+        return True

@@ -1,0 +1,42 @@
+"""What one tenant may have at a time."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from agentfense_proto.errors import QuotaExceededError
+from agentfense_server.config import Tenants
+
+
+class Quotas:
+    def __init__(self, settings: Tenants) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._commands: Counter[str] = Counter()
+
+    def limit(self, tenant: str, name: str) -> int:
+        """0 is no limit."""
+        own = self._settings.overrides.get(tenant)
+        return int(getattr(own if own and name in own.model_fields_set else self._settings, name))
+
+    def check(self, tenant: str, name: str, wanted: int) -> None:
+        if 0 < (limit := self.limit(tenant, name)) < wanted:
+            resource = name.removeprefix("max_")
+            raise QuotaExceededError(
+                resource,
+                str(limit),
+                tenant=tenant,
+                hint=f"Free some, or ask the operator to raise tenants.{name}.",
+            )
+
+    @contextmanager
+    def command_in_flight(self, tenant: str) -> Iterator[None]:
+        with self._lock:
+            self.check(tenant, "max_commands", self._commands[tenant] + 1)
+            self._commands[tenant] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._commands[tenant] -= 1

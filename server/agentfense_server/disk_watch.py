@@ -1,0 +1,105 @@
+"""Holds sandboxes to their disk limits where the kernel cannot, and keeps the reserve free."""
+
+import logging
+import os
+import threading
+from pathlib import Path
+
+from agentfense_proto.errors import ResourceLimitExceededError
+from agentfense_runtimes.disk import DiskUse, SandboxDisk
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+_LARGEST_SHARE_RESERVED = 4
+_FILES_RESERVED = 2000
+_RESERVE = ("disk", "the server's free space")
+
+
+class DiskWatch:
+    """The file system's own totals are cheap to read, and a sandbox's are not. So a sandbox is measured only
+    once the whole file system has grown by enough to have taken it past a limit.
+    """
+
+    def __init__(self, folder: Path, reserve_bytes: int) -> None:
+        self._folder = folder
+        status = os.statvfs(folder)
+        self._reserve = DiskUse(
+            min(reserve_bytes, status.f_blocks * status.f_frsize // _LARGEST_SHARE_RESERVED),
+            min(_FILES_RESERVED, status.f_files // _LARGEST_SHARE_RESERVED),  # btrfs has no count of them.
+        )
+        self._active: set[SandboxDisk] = set()
+        self._lock = threading.Lock()
+        self._wanted, self._closing = threading.Event(), threading.Event()
+        self._last_free = self._free()
+        self._thread = threading.Thread(target=self._work, name="disk")
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._wanted.set()
+        self._thread.join()
+
+    def before_command(self, disk: SandboxDisk) -> None:
+        """Once the command counts as using the disk."""
+        if disk.exceeded:  # The command before may have made room.
+            disk.exceeded = self._verdict(disk, disk.measure())
+        with self._lock:
+            if not self._active:
+                self._last_free = self._free()
+            self._active.add(disk)
+        self._wanted.set()
+
+    def check_room(self, disk: SandboxDisk, size: int) -> None:
+        """For a file that the server writes on a sandbox's behalf."""
+        added = DiskUse(size, 1)
+        if disk.limit_passed_by(disk.used.plus(disk.unmeasured).plus(added)):
+            disk.measure()
+        passed = disk.limit_passed_by(disk.used.plus(added))
+        if passed or self._is_low(self._free().plus(DiskUse(-size, 0))):
+            raise ResourceLimitExceededError(
+                *(passed or _RESERVE), hint="Remove files from the sandbox first."
+            )
+        disk.unmeasured = disk.unmeasured.plus(added)
+
+    def _work(self) -> None:
+        while self._wanted.wait() and not self._closing.wait(_POLL_SECONDS):
+            try:
+                self._look()
+            except Exception:
+                log.exception("the disk could not be checked")
+
+    def _look(self) -> None:
+        with self._lock:
+            free = self._free()
+            grown = DiskUse(
+                *(max(before - now, 0) for before, now in zip(self._last_free, free, strict=True))
+            )
+            self._last_free = free
+            for disk in self._active:
+                disk.unmeasured = disk.unmeasured.plus(grown)
+            suspects = [
+                disk for disk in self._active if disk.may_be_over() or (any(grown) and self._is_low(free))
+            ]
+            self._active = {disk for disk in self._active if disk.is_in_use()}
+            if not self._active and not self._closing.is_set():
+                self._wanted.clear()
+        for disk in sorted(suspects, key=lambda each: each.used, reverse=True):
+            before = disk.used
+            use = disk.measure()
+            disk.exceeded = self._verdict(disk, use)
+            # Only what is still growing is stopped, so a command can run that removes files.
+            if disk.exceeded and (use.bytes > before.bytes or use.files > before.files):
+                disk.stop_writers()
+
+    def _verdict(self, disk: SandboxDisk, use: DiskUse) -> tuple[str, str] | None:
+        if self._is_low(self._free()):
+            return _RESERVE
+        return None if disk.has_quota else disk.limit_passed_by(use)
+
+    def _is_low(self, free: DiskUse) -> bool:
+        return free.bytes < self._reserve.bytes or free.files < self._reserve.files
+
+    def _free(self) -> DiskUse:
+        status = os.statvfs(self._folder)
+        return DiskUse(status.f_bavail * status.f_frsize, status.f_favail)
