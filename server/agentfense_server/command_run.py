@@ -13,7 +13,7 @@ from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_runtimes.output_pipes import Stream
 from agentfense_server.api import Call, wire_text
 from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, error_for
-from agentfense_server.output_capture import Capture, fit
+from agentfense_server.output_capture import Capture, fit, pause_for_dropped
 from agentfense_server.sandbox import Sandbox
 
 _MAX_RESULT_BYTES = (4 << 20) - 64  # What a gRPC client accepts by default, less the fields' own headers.
@@ -47,6 +47,8 @@ class CommandRun:
             for stream, data in execution.output():
                 room = len(data) if limit is None else limit - stdout.total - stderr.total
                 captures[stream].add(data[:room])
+                if limit is None and captures[stream].total > _MAX_RESULT_BYTES:
+                    pause_for_dropped(len(data))
                 if limit is not None and len(data) > room:
                     execution.interrupt(Interruption.TOO_MUCH_OUTPUT)
                     overflow = OutputLimitError("output", str(limit), command=self.command)

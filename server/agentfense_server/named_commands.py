@@ -12,6 +12,7 @@ from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import CommandNotFoundError, InvalidConfigurationError, SandboxError
 from agentfense_runtimes.execution import KILLED, Execution
+from agentfense_server.output_capture import pause_for_dropped
 
 if TYPE_CHECKING:
     from agentfense_server.command_run import CommandRun
@@ -63,6 +64,8 @@ class Background:
                     result = event.result
                 else:
                     self._add(event.type, event.data)
+                    if self._start:
+                        pause_for_dropped(len(event.data))
         except Exception:
             log.exception("a background command failed")
             result = pb.ExecResult(exit_code=KILLED, error=to_status(SandboxError()).SerializeToString())

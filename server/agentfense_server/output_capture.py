@@ -1,8 +1,15 @@
 """Keeps the head and the tail of a command's output, in bounded memory."""
 
+import time
 from collections import deque
 
 _MARK_BYTES = 100
+_DROPPED_BYTES_A_SECOND = 100 << 20
+
+
+def pause_for_dropped(size: int) -> None:
+    """Output that no one will see is taken slowly, so that `yes` does not keep the server from other calls."""
+    time.sleep(size / _DROPPED_BYTES_A_SECOND)
 
 
 class Capture:
