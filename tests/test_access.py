@@ -426,3 +426,15 @@ def test_ceilings_and_stated_limits(own_server):
     ]
     large = client.start_sandbox(client.create_sandbox(codebase, rules).id)
     assert client.exec(large.id, f"touch {'a' * 250}c 2>/dev/null || touch {'a' * 250}b").success
+
+
+def test_callers_without_access_cannot_hold_threads(harness):
+    never = threading.Event()
+    silent = harness.channel.stream_unary("/sandbox.v1.CodebaseService/ListCodebases")
+    calls = [
+        silent.future(iter(never.wait, True), metadata=[("authorization", "Bearer x")]) for _ in range(20)
+    ]
+    try:
+        assert {call.exception(10).code() for call in calls} == {grpc.StatusCode.PERMISSION_DENIED}
+    finally:
+        never.set()

@@ -160,3 +160,38 @@ def test_the_gates_work_counts_against_a_cpu_quota(own_server):
     with pytest.raises(af.CommandTimeoutError):
         sandbox.run("while :; do : > /tmp/l1; done", timeout=2)
     assert sum(process.cpu_times()[:2]) - before < 0.7
+
+
+def test_bystanders_live_on_when_the_reserve_is_reached(small_disk, own_server):
+    server = own_server(data=small_disk)
+    greedy, bystander = start(server), start(server)
+    waiting = bystander.start_command("echo > /tmp/small; echo ready; sleep 600")
+    waiting.read_output(10)
+    with pytest.raises(af.ResourceLimitExceededError):
+        greedy.run("for i in $(seq 200); do head -c 1M /dev/zero; sleep 0.05; done > /tmp/junk")
+    assert not waiting.read_output(0.3).has_ended
+
+
+def test_uploads_leave_room_to_delete_them(small_disk, own_server):
+    client = af.SandboxClient(own_server(data=small_disk).endpoint)
+    codebase = client.create_codebase("n", "o").id
+    with pytest.raises(af.UploadLimitError):
+        for number in range(1000):
+            client.upload_file(codebase, str(number), bytes(200_000))
+    client.delete_codebase(codebase)
+    wait_until(lambda: psutil.disk_usage(str(small_disk)).free > 30 * MEBIBYTE)
+
+
+@pytest.mark.cgroup_v2
+def test_only_what_a_sandbox_writes_to_disk_counts_against_it(harness):
+    sandbox, other = start(harness.server, disk_bytes=8 * MEBIBYTE), start(harness.server)
+    sandbox.client.upload_file(sandbox.codebase_id, "large", bytes(12 * MEBIBYTE))
+    holding = sandbox.start_command(
+        "exec 3> /dev/shm/x; rm /dev/shm/x; cat large >&3; wc -c < large; sleep 600"
+    )
+    assert holding.read_output(30).stdout == b"%d\n" % (12 * MEBIBYTE)
+    other.run("head -c 30M /dev/zero > /tmp/x; sleep 0.3")
+    assert not holding.read_output(0.2).has_ended
+    assert sandbox.run("echo > still-writable").success
+    with pytest.raises(af.ResourceLimitExceededError):
+        sandbox.write_file("too-large", bytes(10 * MEBIBYTE))

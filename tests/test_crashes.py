@@ -209,3 +209,22 @@ def test_migrations_run_in_order_and_whole_or_not_at_all(tmp_path):
         Database(tmp_path / "db", [*steps, "DELETE FROM t; not sql;"])
     with closing(Database(tmp_path / "db", steps)) as database:
         assert database.rows("SELECT * FROM t") == [(1, 2)]
+
+
+def test_work_that_a_full_disk_kept_from_the_store_outlasts_an_orderly_reboot(
+    small_disk, own_server, tmp_path
+):
+    (tmp_path / "boot_id").write_text("another boot")
+    storage = {"codebase_path": str(small_disk)}
+    server = own_server({"storage": storage})
+    sandbox = Harness(server).sandbox()
+    (small_disk / "other-data").write_bytes(bytes(40 << 20))
+    sandbox.run("head -c 20M /dev/urandom > large; echo 1 > small")
+    server.stop()
+    (small_disk / "other-data").unlink()
+    script = f'mount --bind {tmp_path}/boot_id /proc/sys/kernel/random/boot_id && exec "$@"'
+    rebooted = own_server({"storage": storage}, prefix=["unshare", "--mount", "sh", "-c", script, "sh"])
+    assert [each.path for each in Harness(rebooted).client.list_files(sandbox.codebase_id)] == [
+        "large",
+        "small",
+    ]

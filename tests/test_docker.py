@@ -75,6 +75,7 @@ def test_the_images_environment_counts_and_its_entrypoint_does_not(serve, engine
         shown = "hi /home/agent/.local/bin:/opt/bin:/bin /home/agent /workspace agent prices.py\n"
         for run in (sandbox.run, sandbox.session().exec):
             assert run("echo $GREETING $PATH $HOME $PWD $(whoami) pr*").stdout == shown
+        assert sandbox.run("awk '$2 == \"/\" {print substr($4, 1, 2)}' /proc/mounts").stdout == "ro\n"
         assert (sandbox.info.runtime, sandbox.info.image) == ("docker", "configured")
         terminal = sandbox.client.interact(sandbox.id, "stty size; tty", b"", terminal_size=(30, 100))
         assert terminal.result().stdout.split() == ["30", "100", "/dev/pts/0"]

@@ -10,11 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agentfense_runtimes import kernel
+from agentfense_runtimes import kernel, layout
 
 _GET_ATTRIBUTES, _SET_ATTRIBUTES = 0x801C_581F, 0x401C_5820
 _ATTRIBUTES = struct.Struct("5I8x")  # fsxattr: flags first, and the project fourth.
 _CHILDREN_INHERIT_PROJECT = 0x200
+_IN_MEMORY = ("/memfd:", f"{layout.SHARED_MEMORY}/")
 _NEARLY_FULL_BYTES = 2 << 20
 
 
@@ -28,7 +29,9 @@ class DiskUse(NamedTuple):
 
 class SandboxDisk:
     def __init__(self, folder: Path, limit: DiskUse, project: int) -> None:
-        self.limit = limit
+        self.limit = self._own_limit = limit
+        self.baseline = DiskUse()
+        """What it had when it was found to be past a limit."""
         self.used = DiskUse()
         self.unmeasured = DiskUse()
         """The most by which it can have grown since it was measured."""
@@ -41,8 +44,14 @@ class SandboxDisk:
         is_new = not folder.exists()
         folder.mkdir(exist_ok=True)
         self.has_quota = self._set_quota(is_new)
-        if not is_new:
-            self.unmeasured = limit
+        self.is_measured = is_new
+
+    def allow(self, more: DiskUse) -> None:
+        """Others' files that are brought into its workspace are on top of its own limit."""
+        if (limit := self._own_limit.plus(more)) != self.limit:
+            self.limit = limit
+            if self.has_quota:
+                kernel.limit_project(str(self._folder), self._project, *limit)
 
     def may_be_over(self) -> bool:
         return (
@@ -53,8 +62,8 @@ class SandboxDisk:
 
     def limit_passed_by(self, use: DiskUse) -> tuple[str, str] | None:
         if use.bytes >= self.limit.bytes:
-            return "disk", str(self.limit.bytes)
-        return ("disk_files", str(self.limit.files)) if use.files >= self.limit.files else None
+            return "disk", str(self._own_limit.bytes)
+        return ("disk_files", str(self._own_limit.files)) if use.files >= self.limit.files else None
 
     def limit_in_the_way(self) -> tuple[str, str] | None:
         """What a command that has just failed may have met."""
@@ -63,7 +72,7 @@ class SandboxDisk:
         return self.limit_passed_by(self.measure().plus(DiskUse(_NEARLY_FULL_BYTES, 0)))
 
     def measure(self) -> DiskUse:
-        self.unmeasured = DiskUse()
+        self.unmeasured, self.is_measured = DiskUse(), True
         if self.has_quota:
             self.used = DiskUse(*kernel.project_use(str(self._folder), self._project))
         else:
@@ -87,7 +96,8 @@ class SandboxDisk:
                 for descriptor in descriptors:
                     with suppress(OSError):
                         status = descriptor.stat()
-                        if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                        is_removed = stat.S_ISREG(status.st_mode) and not status.st_nlink
+                        if is_removed and not os.readlink(descriptor).startswith(_IN_MEMORY):
                             sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
         return DiskUse(sum(sizes.values()), len(sizes))
 

@@ -145,6 +145,7 @@ class Docker:
                 f"{folder}/tasks" for folder in others - set(cgroup.folders.values())
             ]
         enclosure.security_label = _security_label(container)
+        enclosure.read_only += [volume["Destination"] for volume in container["Mounts"]]
         furnish_root(enclosure.root, self._uid)
         return enclosure
 

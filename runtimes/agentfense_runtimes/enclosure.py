@@ -26,6 +26,8 @@ class Enclosure:
         """Further groups that each process joins."""
         self.security_label: tuple[str, str] | None = None
         """A file under /proc/self/attr, and what each process writes to it."""
+        self.read_only = ["/"]
+        """Mounts that nothing may write to, since no disk limit covers them."""
         self.has_trusted_programs = False
         """Whether its `sh` is the host's, and may be a guest outside the pid namespace."""
         self._process = os.open(f"/proc/{pid}", os.O_PATH)

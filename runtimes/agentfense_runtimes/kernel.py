@@ -35,6 +35,7 @@ _FSCONFIG_SET_FLAG = 0
 _FSCONFIG_SET_STRING = 1
 _FSCONFIG_CMD_CREATE = 6
 _FSOPEN_CLOEXEC = _FSMOUNT_CLOEXEC = _OPEN_TREE_CLONE = 1
+_MOUNT_ATTR_RDONLY = 0x1
 _MOUNT_ATTR_NOSUID_NODEV = 0x2 | 0x4
 _MOVE_MOUNT_F_EMPTY_PATH = 0x4
 _MS_PRIVATE = 1 << 18
@@ -166,6 +167,14 @@ def clone_mount(path: str) -> int:
         os.close(mount)
         raise
     return mount
+
+
+def make_read_only(path: str) -> None:
+    """That one mount, and not those beneath it."""
+    attributes = struct.pack("QQQQ", _MOUNT_ATTR_RDONLY, 0, 0, 0)
+    _checked(
+        _syscall(_MOUNT_SETATTR, AT_FDCWD, os.fsencode(path), 0, attributes, _long(len(attributes))), path
+    )
 
 
 def attach_mount(mount: int, path: str) -> None:

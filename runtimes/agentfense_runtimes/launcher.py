@@ -65,11 +65,14 @@ class Launcher:
         self._requests.close()
         self._process.wait()
 
-    def furnish(self, sandbox: int, mounts: Sequence[Mount], ipc_settings: dict[str, str]) -> None:
+    def furnish(
+        self, sandbox: int, read_only: list[str], mounts: Sequence[Mount], ipc_settings: dict[str, str]
+    ) -> None:
         """Attaches detached mounts inside the sandbox whose first process has the pidfd `sandbox`."""
         arguments = {
             "mounts": [(mount.target, mount.subfolder) for mount in mounts],
             "ipc_settings": ipc_settings,
+            "read_only": read_only,
         }
         with self._ask(b"furnish", arguments, [sandbox, *(mount.descriptor for mount in mounts)]) as channel:
             kind, value, _ = _receive(channel)

@@ -132,6 +132,8 @@ class _Launcher:
     def _furnish(self, request: dict[str, Any], sandbox: int, mounts: list[int]) -> None:
         kernel.join_namespaces(sandbox, kernel.CLONE_NEWNS | kernel.CLONE_NEWIPC)
         try:
+            for path in request["read_only"]:
+                kernel.make_read_only(path)
             for mount, (target, subfolder) in zip(mounts, request["mounts"], strict=True):
                 kernel.attach_mount(mount, target)
                 if subfolder:

@@ -136,6 +136,9 @@ class LiveSandbox:
                 raise
 
     def _furnish(self, folder: Path) -> None:
+        for name in layout.linked_folders(self._workspace.policy.write_folders):
+            with suppress(FileExistsError):
+                os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
         mounts = [self._workspace.mount(), Mount(self._channels.mount, layout.CHANNELS)]
         with ExitStack() as descriptors:
             for target, private in private_folders(folder, self._host.uid).items():
@@ -150,10 +153,9 @@ class LiveSandbox:
             }
             mounts.append(Mount(kernel.new_mount("tmpfs", options), layout.SHARED_MEMORY))
             descriptors.callback(os.close, mounts[-1].descriptor)
-            self._host.launcher.furnish(self._enclosure.pidfd, mounts, _ipc_settings(self._limits))
-        for name in layout.linked_folders(self._workspace.policy.write_folders):
-            with suppress(FileExistsError):
-                os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
+            self._host.launcher.furnish(
+                self._enclosure.pidfd, self._enclosure.read_only, mounts, _ipc_settings(self._limits)
+            )
 
     def _execute(
         self, shell: Shell, timeout: float, measure: bool, afterwards: Callable[[], None]

@@ -90,15 +90,21 @@ class Audit:
                 return [Event._make([*row[:-1], json.loads(row[-1])]) for row in rows]
 
     def forget_old(self) -> None:
-        """Past the retention, and then the oldest tenth if the log is still too large."""
+        """Past the retention, and if the log is still too large, the oldest of the tenant that has the most."""
         self._database.write("DELETE FROM events WHERE time_ns < ?", time.time_ns() - self._retention_ns)
         query = "SELECT (page_count - freelist_count) * page_size "
         query += "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        if self._database.rows(query)[0][0] > self._max_bytes:
+        if (
+            self._database.rows(query)[0][0] > self._max_bytes
+            and self._database.rows("SELECT min(id) FROM events")[0][0]
+        ):
             log.warning("the audit log is past audit.max_size, so its oldest events are dropped")
-            self._database.write(
-                "DELETE FROM events WHERE id <= (SELECT min(id) + (max(id) - min(id)) / 10 FROM events)"
+            query = (
+                "SELECT tenant, count(*) FROM events GROUP BY tenant ORDER BY sum(length(details) + 100) DESC"
             )
+            tenant, count = self._database.rows(query)[0]
+            oldest = "SELECT id FROM events WHERE tenant = ? ORDER BY id LIMIT ?"
+            self._database.write(f"DELETE FROM events WHERE id IN ({oldest})", tenant, count // 5 + 1)
 
     def _work(self) -> None:
         closing = False

@@ -24,10 +24,11 @@ class Codebases:
         folder: Path,
         trash: Trash,
         max_file_bytes: int,
+        keep_free: int,
     ) -> None:
         self._store = Store(database, syncer, audit, self._check_storage)
         self._quotas, self._folder, self._trash = quotas, folder, trash
-        self._max_file_bytes = max_file_bytes
+        self._max_file_bytes, self._keep_free = max_file_bytes, keep_free
         self._by_id: dict[str, Codebase] = {}
         self._creating = threading.Lock()
         folder.mkdir(exist_ok=True)
@@ -101,6 +102,6 @@ class Codebases:
         return [codebase for codebase in self.all() if codebase.row.tenant == tenant]
 
     def _add(self, row: CodebaseRow) -> Codebase:
-        blobs = Blobs(self._folder / row.id, self._max_file_bytes)
+        blobs = Blobs(self._folder / row.id, self._max_file_bytes, self._keep_free)
         codebase = self._by_id[row.id] = Codebase(self._store, row, blobs)
         return codebase

@@ -15,6 +15,7 @@ from functools import partial
 
 from agentfense_policies.policy_files import Presets
 from agentfense_proto import sandbox_pb2
+from agentfense_runtimes import kernel
 from agentfense_runtimes.bubblewrap import Bubblewrap
 from agentfense_runtimes.docker_runtime import Docker
 from agentfense_runtimes.enclosure import Runtime
@@ -33,7 +34,7 @@ from agentfense_server.codebase_service import CodebaseService
 from agentfense_server.codebases import Codebases
 from agentfense_server.config import Config
 from agentfense_server.database import Database
-from agentfense_server.disk_watch import DiskWatch
+from agentfense_server.disk_watch import DiskWatch, reserve_of
 from agentfense_server.durability import Syncer, has_rebooted
 from agentfense_server.folders import Folder, Folders, claimed_folders
 from agentfense_server.host_trial import check_by_trial
@@ -44,7 +45,7 @@ from agentfense_server.sandbox_file_service import SandboxFileService
 from agentfense_server.sandbox_service import SandboxService
 from agentfense_server.sandboxes import Sandboxes
 from agentfense_server.schema import MIGRATIONS
-from agentfense_server.stored_workspace import Storage, forget_workspaces
+from agentfense_server.stored_workspace import Storage, set_workspaces_aside
 
 log = logging.getLogger(__name__)
 
@@ -117,10 +118,19 @@ def _state(
     """Opening them is also the recovery from a crash."""
     store, work, quotas = folders.codebases, folders.work, Quotas(config.tenants)
     if has_rebooted(database):
-        forget_workspaces(database)
+        set_workspaces_aside(database, work.path)
+    parts.callback(_note_orderly_end, database, folders)
+    keep_free = min(reserve_of(each.path, config.storage.reserve).bytes for each in (store, work)) // 2
     syncer = parts.enter_context(closing(Syncer(database, store.path)))
     codebases = Codebases(
-        database, syncer, audit, quotas, store.path / "codebases", store.trash, config.storage.max_file_size
+        database,
+        syncer,
+        audit,
+        quotas,
+        store.path / "codebases",
+        store.trash,
+        config.storage.max_file_size,
+        keep_free,
     )
     disks = parts.enter_context(closing(DiskWatch(work.path, config.storage.reserve)))
     storage = Storage(
@@ -142,6 +152,14 @@ def _state(
         metrics.SANDBOXES.labels(status).set_function(partial(count, status))
     metrics.STORED_BYTES.set_function(lambda: sum(each.row.size for each in codebases.all()))
     return codebases, sandboxes
+
+
+def _note_orderly_end(database: Database, folders: Folders) -> None:
+    """Work that could not be published, as on a full disk, must not be taken for torn after a reboot."""
+    if database.rows("SELECT 1 FROM sandboxes WHERE view != ''") and not has_rebooted(database):
+        for folder in (folders.work, folders.codebases):
+            kernel.sync_file_system(str(folder.path))
+        database.write("UPDATE instance SET boot_id = ''")
 
 
 def _tenant_lookups(codebases: Codebases, sandboxes: Sandboxes) -> dict[str, Callable[[str], str]]:

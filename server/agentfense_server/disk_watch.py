@@ -13,7 +13,17 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 _LARGEST_SHARE_RESERVED = 4
 _FILES_RESERVED = 2000
+_NEGLIGIBLE = DiskUse(256 << 10, 50)
 _RESERVE = ("disk", "the server's free space")
+
+
+def reserve_of(folder: Path, wanted_bytes: int) -> DiskUse:
+    """Sandboxes may take none of it, and stored files half. The rest is for the databases."""
+    status = os.statvfs(folder)
+    return DiskUse(
+        min(wanted_bytes, status.f_blocks * status.f_frsize // _LARGEST_SHARE_RESERVED),
+        min(_FILES_RESERVED, status.f_files // _LARGEST_SHARE_RESERVED),  # btrfs has no count of them.
+    )
 
 
 class DiskWatch:
@@ -23,11 +33,7 @@ class DiskWatch:
 
     def __init__(self, folder: Path, reserve_bytes: int) -> None:
         self._folder = folder
-        status = os.statvfs(folder)
-        self._reserve = DiskUse(
-            min(reserve_bytes, status.f_blocks * status.f_frsize // _LARGEST_SHARE_RESERVED),
-            min(_FILES_RESERVED, status.f_files // _LARGEST_SHARE_RESERVED),  # btrfs has no count of them.
-        )
+        self._reserve = reserve_of(folder, reserve_bytes)
         self._active: set[SandboxDisk] = set()
         self._lock = threading.Lock()
         self._wanted, self._closing = threading.Event(), threading.Event()
@@ -42,8 +48,8 @@ class DiskWatch:
 
     def before_command(self, disk: SandboxDisk) -> None:
         """Once the command counts as using the disk."""
-        if disk.exceeded:  # The command before may have made room.
-            disk.exceeded = self._verdict(disk, disk.measure())
+        if disk.exceeded or not disk.is_measured:  # The command before may have made room.
+            disk.exceeded, disk.baseline = self._verdict(disk, disk.measure()), disk.used
         with self._lock:
             if not self._active:
                 self._last_free = self._free()
@@ -84,13 +90,31 @@ class DiskWatch:
             self._active = {disk for disk in self._active if disk.is_in_use()}
             if not self._active and not self._closing.is_set():
                 self._wanted.clear()
-        for disk in sorted(suspects, key=lambda each: each.used, reverse=True):
-            before = disk.used
-            use = disk.measure()
-            disk.exceeded = self._verdict(disk, use)
-            # Only what is still growing is stopped, so a command can run that removes files.
-            if disk.exceeded and (use.bytes > before.bytes or use.files > before.files):
+        stopped = [disk for disk in suspects if self._stop_if_growing(disk)]
+        # Files that are removed, but held in a socket or a mapping, cannot be seen to grow.
+        if not stopped and grown.bytes > _NEGLIGIBLE.bytes and free.bytes < self._reserve.bytes // 4:
+            log.error(
+                "the reserve is nearly gone and no sandbox is seen to grow, so all that run are stopped"
+            )
+            for disk in suspects:
                 disk.stop_writers()
+
+    def _stop_if_growing(self, disk: SandboxDisk) -> bool:
+        """Only growth is stopped, so that a bystander lives on, and so does a command that removes files."""
+        was_exceeded, use = disk.exceeded, disk.measure()
+        disk.exceeded = self._verdict(disk, use)
+        if not disk.exceeded:
+            return False
+        if was_exceeded:
+            allowed = disk.baseline.plus(_NEGLIGIBLE)
+            must_stop = use.bytes > allowed.bytes or use.files > allowed.files
+        else:
+            must_stop = not disk.has_quota and disk.limit_passed_by(use) is not None
+        if must_stop:
+            disk.stop_writers()
+        if must_stop or not was_exceeded:
+            disk.baseline = disk.measure() if must_stop else use
+        return must_stop
 
     def _verdict(self, disk: SandboxDisk, use: DiskUse) -> tuple[str, str] | None:
         if self._is_low(self._free()):

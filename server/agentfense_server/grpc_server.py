@@ -4,6 +4,7 @@ import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote
 
@@ -11,16 +12,19 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2, reflection_pb2_grpc
 from grpc_status import rpc_status
 
 from agentfense_proto.error_wire import to_status
-from agentfense_proto.methods import call_kind
+from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_proto.pool import POOL, adopt
 from agentfense_server.access.door import Peer, parsed_address
 from agentfense_server.access.socket_owner import Address
 from agentfense_server.api import MAX_CALLS_AT_ONCE, MAX_REQUEST_BYTES, Api, as_sandbox_error
 from agentfense_server.listening import Listening, cannot_listen, with_port
+
+# Anyone may call health and reflection, so those cannot take the threads of the API.
+_OPEN_CALL_THREADS = ThreadPoolExecutor(16, "open-call")
 
 
 @contextmanager
@@ -85,36 +89,53 @@ def _add_services(server: grpc.Server, api: Api, peers: _PeerReader) -> None:
 
 
 def _add_health_and_reflection(server: grpc.Server, names: list[str]) -> None:
-    servicer = health.HealthServicer()
-    for name in ("", *names):
-        servicer.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
     adopt(health_pb2.DESCRIPTOR)
     adopt(reflection_pb2.DESCRIPTOR)
-    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server, POOL)
+    healthy: Any = health.HealthServicer(experimental_thread_pool=_OPEN_CALL_THREADS)
+    for name in ("", *names):
+        healthy.set(name, health_pb2.HealthCheckResponse.SERVING)
+    reflecting: Any = reflection.ReflectionServicer(
+        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], POOL
+    )
+    for servicer, name in ((healthy, "Check"), (reflecting, "ServerReflectionInfo")):
+        behaviour: Any = partial(getattr(servicer, name))
+        behaviour.experimental_thread_pool = _OPEN_CALL_THREADS
+        setattr(servicer, name, behaviour)
+    health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(reflecting, server)
 
 
 def _handler(method: MethodDescriptor, api: Api, peers: _PeerReader) -> "grpc.RpcMethodHandler[Any, Any]":
-    def respond_once(request: Any, context: grpc.ServicerContext) -> Any:
+    """Every method is served as one that streams its requests. Otherwise gRPC would wait for the message
+    before the caller is known, and anyone could hold a thread by never sending it.
+    """
+
+    def arguments(requests: Iterator[Any], context: grpc.ServicerContext) -> tuple[Any, ...]:
+        admitted = api.admit(method.name, peers.read(context))
+        request = requests if method.client_streaming else next(requests, None)
+        if request is None:
+            raise InvalidConfigurationError("The call had no request")
+        return method, request, context, admitted
+
+    def respond_once(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
         try:
-            return api.respond(method, request, context, api.admit(method.name, peers.read(context)))
+            return api.respond(*arguments(requests, context))
         except Exception as error:
             _abort(context, method, error)
 
-    def respond_in_stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+    def respond_in_stream(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
         try:
-            yield from api.respond_in_stream(
-                method, request, context, api.admit(method.name, peers.read(context))
-            )
+            yield from api.respond_in_stream(*arguments(requests, context))
         except Exception as error:
             _abort(context, method, error)
 
-    handler: grpc.RpcMethodHandler[Any, Any] = getattr(grpc, f"{call_kind(method)}_rpc_method_handler")(
-        respond_in_stream if method.server_streaming else respond_once,
-        request_deserializer=GetMessageClass(method.input_type).FromString,
-        response_serializer=GetMessageClass(method.output_type).SerializeToString,
+    codec = (
+        GetMessageClass(method.input_type).FromString,
+        GetMessageClass(method.output_type).SerializeToString,
     )
-    return handler
+    if method.server_streaming:
+        return grpc.stream_stream_rpc_method_handler(respond_in_stream, *codec)
+    return grpc.stream_unary_rpc_method_handler(respond_once, *codec)
 
 
 def _abort(context: grpc.ServicerContext, method: MethodDescriptor, error: Exception) -> NoReturn:

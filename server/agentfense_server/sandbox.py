@@ -25,7 +25,7 @@ from agentfense_runtimes.live_sandbox import LiveSandbox, NotEmptyError
 from agentfense_runtimes.private_folders import private_folders
 from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.session import Session
-from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
+from agentfense_runtimes.workspace.workspace import BLOCK_BYTES, SandboxEndedError, Workspace
 from agentfense_server.access.quotas import Quotas
 from agentfense_server.audit import Audit
 from agentfense_server.codebase import Codebase
@@ -78,6 +78,8 @@ class Sandbox:
         self._around = around
         self._quarantined: LiveSandbox | None = None
         self._denials = 0
+        self._from_others = DiskUse()
+        self._discards_changes = False
         self._is_over_storage_quota = False
         self.labels: Mapping[str, str] = dict(record.labels)
         self.limits = Limits(*(getattr(record.resources, name) for name in Limits._fields))
@@ -127,13 +129,17 @@ class Sandbox:
             raise
 
     def _run(self) -> None:
+        if self.awaits_destroy:
+            raise SandboxQuarantinedError(sandbox_id=self.id)
         if self._quarantined:
             self._halt(self._record.status)
         disk, workspace = self._disk, self.workspace.mount()
         request = Request(self.id, self._record.image, self.limits)
         hooks = Hooks(self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
         live = LiveSandbox(self._host, self._runtime, request, self._folder, workspace, hooks)
-        workspace.has_processes = live.has_processes
+        workspace.has_processes, workspace.on_incoming = live.has_processes, self._make_room_for_others
+        self._from_others = DiskUse()
+        disk.allow(self._from_others)
         disk.is_in_use, disk.pids = workspace.is_busy, live.cgroup.all_members
         disk.stop_writers = lambda: live.kill_all(Interruption.DISK_LIMIT)
         self._running, self._denials = (live, workspace), 0
@@ -148,6 +154,13 @@ class Sandbox:
         """Needs the lock the first time."""
         limit = DiskUse(self._record.resources.disk_bytes, self._record.resources.disk_files)
         return SandboxDisk(self._folder, limit, project=int(self.id[-8:], 16) >> 2 | 1 << 30)
+
+    def _make_room_for_others(self, size: int, count: int) -> None:
+        """Each version replaces the one before, so there is never more of them than the codebase holds."""
+        entries = len(self.codebase.entries.by_path)
+        most = DiskUse(self.codebase.row.size + entries * BLOCK_BYTES, entries)
+        self._from_others = DiskUse(*map(min, self._from_others.plus(DiskUse(size, count)), most))
+        self._disk.allow(self._from_others)
 
     def audit(self, kind: str, /, **details: object) -> None:
         self._around.audit.record(kind, self.tenant, self.id, **details)
@@ -188,7 +201,9 @@ class Sandbox:
         with self._lock:
             if self._is_destroyed:
                 return
-            self.awaits_destroy = True
+            discard_changes = self._discards_changes = discard_changes or (
+                self.awaits_destroy and self._discards_changes
+            )
             try:
                 self._end_processes()
             finally:

@@ -63,6 +63,7 @@ class SandboxFiles:
         raise self._not_found(shown)
 
     def write(self, written: str, chunks: Iterator[bytes], size: int, mode: int | None) -> None:
+        announced = size if size >= 0 else self._codebase.blobs.max_bytes
         with as_upload(self._codebase, written):
             area, path = self._resolve(written, "write")
             if written.endswith("/"):
@@ -76,9 +77,10 @@ class SandboxFiles:
                 for folder in ancestors_of(path):
                     if self._policy.level(folder) is not Level.WRITE and not self._is_there(folder):
                         self._require(Level.WRITE, "write", folder)
+                self._check_room(announced)
                 codebase_files.upload(self._codebase, path, chunks, size, mode)
                 return
-            self._check_room(size if size >= 0 else self._codebase.blobs.max_bytes)
+            self._check_room(announced)
             try:
                 self._private[area].write(path, *checked_content(self._codebase, written, chunks, size, mode))
             except OSError as error:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from agentfense_policies.policy import Policy
 from agentfense_runtimes.trash import Trash
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import Seen, seen_from_json
+from agentfense_runtimes.workspace.view import TREE
 from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_runtimes.workspace.workspace import Workspace
 from agentfense_server.codebase import Codebase
@@ -29,10 +31,17 @@ class Storage:
     disks: DiskWatch
 
 
-def forget_workspaces(database: Database) -> None:
+def set_workspaces_aside(database: Database, work_folder: Path) -> None:
     """For after a power cut. A workspace is never synced, so any file in it may be torn."""
     for (sandbox_id,) in database.rows("SELECT id FROM sandboxes WHERE view != ''"):
-        log.warning("%s: the host went down under it, so what it had not yet published is lost", sandbox_id)
+        changes = work_folder / "sandboxes" / sandbox_id / "overlay" / "upper" / TREE
+        if changes.is_dir():
+            aside = work_folder / "unpublished" / f"{sandbox_id}-{int(time.time())}"
+            aside.parent.mkdir(exist_ok=True)
+            changes.rename(aside)
+            log.warning(
+                "%s: the host went down under it. What it had written is in %s, maybe torn", sandbox_id, aside
+            )
     with database.transaction() as connection:
         connection.execute("UPDATE sandboxes SET view = ''")
         connection.execute("DELETE FROM manifests")

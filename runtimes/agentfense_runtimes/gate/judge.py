@@ -39,6 +39,8 @@ class Judge:
         self.root = root
 
     def open(self, target: Resolved, flags: int) -> Denial | None:
+        if flags & os.O_TMPFILE == os.O_TMPFILE and self._is_full():
+            raise DiskFullError
         if flags & os.O_PATH or flags & os.O_DIRECTORY:  # O_TMPFILE includes O_DIRECTORY, and makes no name.
             return None
         if not flags & _CHANGING:

@@ -27,7 +27,9 @@ def readable_mode(mode: int) -> int:
 class Blobs:
     """A blob has the mode and time of a `read` file, so that a view can hard-link it."""
 
-    def __init__(self, folder: Path, max_bytes: int) -> None:
+    def __init__(self, folder: Path, max_bytes: int, keep_free: int = 0) -> None:
+        """Writes fail as on a full disk once only `keep_free` bytes are left, which SQLite needs."""
+        self._keep_free = keep_free
         self.folder = str(folder)
         self.max_bytes = max_bytes
 
@@ -45,6 +47,7 @@ class Blobs:
                     size += chunk
                     os.ftruncate(descriptor, size)
                     continue
+                self._check_room(descriptor, len(chunk))
                 digest.update(chunk)
                 written = 0
                 while written < len(chunk):
@@ -62,6 +65,7 @@ class Blobs:
         """Holes stay holes."""
         source = os.open(self.path(name), os.O_RDONLY)
         try:
+            self._check_room(target, size if size < CHUNK_BYTES else os.fstat(source).st_blocks * 512)
             if size < CHUNK_BYTES:
                 _copy_range(source, target, 0, size)
                 return
@@ -73,6 +77,11 @@ class Blobs:
                 _copy_range(source, target, start, end)
         finally:
             os.close(source)
+
+    def _check_room(self, descriptor: int, size: int) -> None:
+        status = os.fstatvfs(descriptor)
+        if status.f_bavail * status.f_frsize - size < self._keep_free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

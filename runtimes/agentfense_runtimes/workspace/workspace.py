@@ -15,6 +15,7 @@ from agentfense_runtimes.workspace.scan import scan
 from agentfense_runtimes.workspace.view import TREE, View
 
 _MAX_PATHS_PUBLISHED_SINGLY = 64
+BLOCK_BYTES = 4096
 
 
 class SandboxEndedError(Exception):
@@ -39,6 +40,7 @@ class Workspace:
         self.folder = folder
         self.has_view_files = view.has_view_files
         self.has_processes: Callable[[], bool] = lambda: False
+        self.on_incoming: Callable[[int, int], None] = lambda size, count: None
         self.commands_under_way: set[object] = set()
         self.is_closed = False
         self.last_command_end = 0.0
@@ -100,6 +102,8 @@ class Workspace:
             for scope in [""] if len(outdated) > _MAX_PATHS_PUBLISHED_SINGLY else list(outdated):
                 self.publish(scope)
             outdated = self._find_outdated()
+        incoming = [entry for path in outdated if (entry := self._codebase.entries.get(path))]
+        self.on_incoming(sum(entry.size + BLOCK_BYTES for entry in incoming), len(incoming))
         with self._overlay.stage() as stage:
             catch_up = CatchUp(self._codebase.entries, self._placement, self._overlay, stage, self._manifest)
             try:
