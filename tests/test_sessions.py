@@ -180,6 +180,6 @@ def test_set_e_ends_the_shell_only_where_bash_would(harness, session):
 
 @pytest.mark.any_image
 def test_jobs_that_end_between_commands_do_not_close_it(sandbox, session):
-    session.exec("for i in $(seq 70); do sleep 0.$((100 + i * 4)) & done")
+    session.exec("for i in $(seq 80); do sleep 0.$((300 + i * 8)) & done")
     wait_until(lambda: programs(sandbox) == [])
     assert session.exec("echo open").stdout == "open\n"

@@ -37,7 +37,10 @@ _ROUNDS_OF_SIGNALS = ([_ABORT_SIGNAL], [signal.SIGCONT, _ABORT_SIGNAL], [signal.
 _BASH_PRELUDE = (
     "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>/dev/null' RETURN\n"
 )
-_SH_PRELUDE = "set -o ignoreeof\n"  # busybox takes a SIGCHLD that comes while it reads for the end of input.
+# At its prompt, busybox takes a SIGCHLD for the end of input, and `ignoreeof` forgives only 50 in a row.
+# So after a command it waits in `read`, which uses up the first line of whatever is sent next.
+_SH_PRELUDE = "set -o ignoreeof\n"
+_SH_REST = "\\command read -r __wake; "
 _RESTORE_ERREXIT = '[ -z "${__errexit-}" ] || { __errexit=; set -e; }'
 
 
@@ -101,7 +104,10 @@ class SessionShell:
     def begin(self) -> None:
         self._began = time.monotonic()
         stdout, stderr = map(self._pipe_path, Stream)
-        self._send(f"\\command . {self._script} </dev/null >|{stdout} 2>|{stderr}; __status=$?\n")
+        self._send(
+            f"\n\\command . {self._script} </dev/null >|{stdout} 2>|{stderr}; __status=$?\n",
+            rest="" if self._is_bash else _SH_REST,
+        )
 
     def poll_exit_code(self) -> int | None:
         with suppress(BlockingIOError, ConnectionError):
@@ -119,8 +125,8 @@ class SessionShell:
             for number in signals:
                 self.process.send_signal(number)
             self.kill_leftovers()
-            # A signal that is still pending costs the shell the first line, not the report.
-            self._send(f":\n__status={KILLED}\n")
+            # A `read` and a signal that is still pending each cost the shell a line, but not the report.
+            self._send(f":\n:\n__status={KILLED}\n")
             if self._await_report(0.1):
                 self.kill_leftovers()
                 return
@@ -152,10 +158,10 @@ class SessionShell:
                 self._channels.remove(path)
             self.process.release()
 
-    def _send(self, lines: str) -> None:
+    def _send(self, lines: str, rest: str = "") -> None:
         """Follows the lines with a report of `$__status`, which becomes `$?` again, also under `set -e`."""
         self._token = secrets.token_hex(8)
-        report = f'__report() {{ {_RESTORE_ERREXIT}; \\command echo {self._token} "$1"; return "$1"; }}'
+        report = f'__report() {{ {_RESTORE_ERREXIT}; \\command echo {self._token} "$1"; {rest}return "$1"; }}'
         with suppress(
             BlockingIOError, ConnectionError
         ):  # It has exited or hangs, and the caller will see which.
