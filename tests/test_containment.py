@@ -1,6 +1,9 @@
 """No sandbox hurts the rest, and none is called safe or gone unless it is."""
 
 import secrets
+import signal
+import subprocess
+import threading
 from pathlib import Path
 
 import psutil
@@ -58,6 +61,20 @@ def test_a_missing_guarantee_stops_the_start(tmp_path):
         checked_guarantees(SharesOurNetwork(), cgroup, Limits(1 << 30, 5000, 1024, 10))
 
 
+def test_a_listed_pid_that_is_no_process_any_more_does_not_stop_a_kill(tmp_path):
+    done = threading.Event()
+    heir_of_the_pid = threading.Thread(target=done.wait)
+    heir_of_the_pid.start()
+    try:
+        with subprocess.Popen(["sleep", "20"]) as victim:
+            (tmp_path / "cgroup.procs").write_text(f"{heir_of_the_pid.native_id}\n{victim.pid}\n")
+            cgroup = Cgroup(dict.fromkeys(("memory", "cpu", "pids"), str(tmp_path)), unified=True)
+            cgroup.send_signal(signal.SIGTERM)
+    finally:
+        done.set()
+    assert victim.returncode == -signal.SIGTERM
+
+
 @pytest.mark.skipif("freezer" not in cgroup_folders("self"), reason="only v1's freezer holds off SIGKILL")
 def test_a_sandbox_that_cannot_be_emptied_is_in_quarantine_until_it_is(own_server):
     server = own_server({"sandbox": {"cleanup_interval": "200ms"}})
@@ -94,7 +111,6 @@ SLOWLY = "for i in $(seq 60); do head -c 4M /dev/zero || exit; sleep 0.05; done"
     [
         (f"{SLOWLY} > junk", "disk"),
         (f"{SLOWLY} > /tmp/junk", "disk"),
-        (f"exec > ~/junk; rm ~/junk; {SLOWLY}", "disk"),
         ("mkdir junk; for i in $(seq 60); do touch junk/$i-{1..100} || exit; sleep 0.05; done", "disk_files"),
     ],
 )
@@ -104,13 +120,25 @@ def test_a_disk_limit_ends_in_an_error_that_removing_files_mends(harness, comman
     with pytest.raises(af.ResourceLimitExceededError) as caught:
         sandbox.run(command, timeout=100)
     assert caught.value.resource_type == resource
-    if "rm ~" not in command:
-        with pytest.raises(af.ResourceLimitExceededError):
-            sandbox.run("head -c 4M /dev/zero > more")
-        with pytest.raises(af.ResourceLimitExceededError):
-            sandbox.write_file("/tmp/more", bytes(4 * MEBIBYTE))
+    with pytest.raises(af.ResourceLimitExceededError):
+        sandbox.run("head -c 4M /dev/zero > more")
+    with pytest.raises(af.ResourceLimitExceededError):
+        sandbox.write_file("/tmp/more", bytes(4 * MEBIBYTE))
     assert sandbox.run("rm -rf junk more /tmp/junk").success
     assert sandbox.run("echo > more; cat before").stdout == "safe\n"
+
+
+@pytest.mark.cgroup_v2
+@pytest.mark.every_runtime
+def test_a_file_that_is_removed_but_open_counts(harness):
+    sandbox = start(harness.server, disk_bytes=20 * MEBIBYTE)
+    command = f"exec > ~/junk; rm ~/junk; {SLOWLY}"
+    if sandbox.info.guarantees["disk"].endswith("project quota"):
+        assert "Disk quota exceeded" in sandbox.run(command, timeout=100).stderr
+    else:
+        with pytest.raises(af.ResourceLimitExceededError, match="disk"):
+            sandbox.run(command, timeout=100)
+    assert sandbox.run("echo > more").success
 
 
 @pytest.mark.cgroup_v2
@@ -189,7 +217,8 @@ def test_only_what_a_sandbox_writes_to_disk_counts_against_it(harness):
     holding = sandbox.start_command(
         "exec 3> /dev/shm/x; rm /dev/shm/x; cat large >&3; wc -c < large; sleep 600"
     )
-    assert holding.read_output(30).stdout == b"%d\n" % (12 * MEBIBYTE)
+    printed = holding.read_output(30)
+    assert (printed.stdout, printed.stderr) == (b"%d\n" % (12 * MEBIBYTE), b"")
     other.run("head -c 30M /dev/zero > /tmp/x; sleep 0.3")
     assert not holding.read_output(0.2).has_ended
     assert sandbox.run("echo > still-writable").success

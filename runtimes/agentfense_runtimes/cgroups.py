@@ -15,6 +15,8 @@ from agentfense_proto.errors import HostCapabilityError
 
 CONTROLLERS = ("memory", "pids", "cpu")
 V1_CONTROLLERS = (*CONTROLLERS, "cpuacct")
+# The last two are how kernels tell of a pid that lives on only as a group's, a session's or a thread's id.
+_PROCESS_IS_GONE = (errno.ESRCH, errno.EINVAL, errno.ENOENT)
 _PINNED_AT_ONCE = 512
 CPU_PERIOD_MICROSECONDS = 100_000
 KILL_PATIENCE_SECONDS = 5
@@ -201,8 +203,12 @@ class Cgroup:
             with ExitStack() as cleanup:
                 pinned = {}
                 for pid in ordered[start : start + _PINNED_AT_ONCE]:
-                    with suppress(ProcessLookupError):
+                    try:
                         pinned[pid] = os.pidfd_open(pid)
+                    except OSError as error:
+                        if error.errno not in _PROCESS_IS_GONE:
+                            raise
+                    else:
                         cleanup.callback(os.close, pinned[pid])
                 for pid in sorted(self.members() & pinned.keys()):
                     with suppress(ProcessLookupError):

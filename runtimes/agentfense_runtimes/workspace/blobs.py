@@ -65,7 +65,8 @@ class Blobs:
         """Holes stay holes."""
         source = os.open(self.path(name), os.O_RDONLY)
         try:
-            self._check_room(target, size if size < CHUNK_BYTES else os.fstat(source).st_blocks * 512)
+            # Asked of the source, since a file under a project quota reports the quota as the disk's size.
+            self._check_room(source, size if size < CHUNK_BYTES else os.fstat(source).st_blocks * 512)
             if size < CHUNK_BYTES:
                 _copy_range(source, target, 0, size)
                 return
