@@ -94,8 +94,9 @@ def test_a_policy_file_alone_or_after_a_preset(cli, tmp_path):
     ],
 )
 def test_signals_reach_the_command(environment, harness, project, script, signals, code):
-    command = ["env", "--default-signal", CLI, "run", project, script]
+    command = ["env", "--default-signal", CLI, "run", project, f"echo ready; {script}"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as process:
+        assert process.stdout.readline() == b"ready\n"  # So the client knows that it has started.
         wait_until(lambda: any(each.name() == "sleep" for each in harness.server.descendants()))
         for number in signals:
             process.send_signal(number)
