@@ -16,7 +16,7 @@ from agentfense_proto.errors import (
     SandboxNotRunningError,
     SandboxQuarantinedError,
 )
-from agentfense_runtimes.cgroups import Limits
+from agentfense_runtimes.cgroups import KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.disk import DiskUse, SandboxDisk
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import Execution, Interruption
@@ -34,6 +34,8 @@ from agentfense_server.sandbox_files import SandboxFiles
 from agentfense_server.stored_workspace import Storage, StoredWorkspace
 
 log = logging.getLogger(__name__)
+
+_QUARANTINE_PATIENCE_SECONDS = 0.1  # It has had the full wait once, and is tried again at each sweep.
 
 RUNNING, STOPPED, ERROR = (
     common_pb2.SANDBOX_STATUS_RUNNING,
@@ -72,7 +74,6 @@ class Sandbox:
         policy: Policy,
         view: str = "",
     ) -> None:
-        host, storage, runtime = around.host, around.storage, around.runtimes[record.runtime]
         self.id, self.number, self.codebase, self.tenant = record.id, number, codebase, codebase.row.tenant
         self.awaits_destroy = False
         self._around = around
@@ -83,16 +84,16 @@ class Sandbox:
         self._is_over_storage_quota = False
         self.labels: Mapping[str, str] = dict(record.labels)
         self.limits = Limits(*(getattr(record.resources, name) for name in Limits._fields))
-        self.workspace = StoredWorkspace(storage, record.id, codebase, policy, view)
+        self.workspace = StoredWorkspace(around.storage, record.id, codebase, policy, view)
         self.commands = NamedCommands()
         self.opening_session = threading.Lock()
-        self._host, self._storage, self._policy = host, storage, policy
-        self._runtime = runtime
+        self._host, self._storage, self._policy = around.host, around.storage, policy
+        self._runtime = around.runtimes[record.runtime]
         self._files: SandboxFiles | None = None
         self._record = record
         """Replaced and never changed, so it can be read without the lock."""
         self._expires_ns = record.expires_at.ToNanoseconds() if record.HasField("expires_at") else None
-        self._folder = storage.sandboxes_folder / record.id
+        self._folder = around.storage.sandboxes_folder / record.id
         self._lock = threading.RLock()
         self._running: tuple[LiveSandbox, Workspace] | None = None
         self._is_destroyed = False
@@ -279,7 +280,7 @@ class Sandbox:
         live, self._quarantined = running[0] if running else self._quarantined, None
         try:
             if live is not None:
-                live.close() if running else live.close(patience=0.1)
+                live.close(KILL_PATIENCE_SECONDS if running else _QUARANTINE_PATIENCE_SECONDS)
         except NotEmptyError as error:
             self._quarantined = live
             if running:
