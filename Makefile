@@ -19,7 +19,9 @@ run: setup
 
 # The packages are the ordinary tools that the tests run inside sandboxes.
 test: setup
-	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps e2fsprogs tmux curl openssl iproute2
+	@bin/install-packages git gcc libc6-dev sqlite3 nodejs procps e2fsprogs tmux curl openssl iproute2 \
+		libnss-wrapper python3-pip
+	@command -v npm > /dev/null || bin/install-packages npm
 	$(BIN)/pytest -q $(ARGS)
 
 test-docker: setup

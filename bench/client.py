@@ -12,6 +12,7 @@ from pathlib import Path
 import agentfense_client as af
 from bench.docker import docker_rows
 from bench.neighbours import neighbour_rows
+from bench.network import network_rows
 from bench.timing import Milliseconds, compare, seconds
 from tests.docker_engine import IMAGES, DockerEngine
 from tests.server_process import ServerProcess
@@ -107,6 +108,10 @@ class ClientBench:
 
     def neighbours(self):
         return neighbour_rows(self.endpoint, self.small)
+
+    def network(self):
+        (folder := self.new_folder()).mkdir()
+        return network_rows(folder, self.small)
 
     def docker(self):
         with closing(DockerEngine()) as engine:

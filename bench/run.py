@@ -102,10 +102,8 @@ class Bench:
 
     def uploads(self):
         def upload(endpoint):
-            made = []
-            taken = seconds(lambda: made.append(self.from_local(endpoint)))
-            made[0].destroy()
-            return taken
+            """Nothing is removed between turns, as in the other rows that create files."""
+            return seconds(lambda: self.from_local(endpoint))
 
         command = [sys.executable, "-m", "bench.discarding_server"]
         with subprocess.Popen(
@@ -137,7 +135,15 @@ def main(tree, *words):
                 ours.client_transfers,
                 ours.command_line,
             )
-            for part in (*parts, bench.files, bench.uploads, ours.rest, ours.neighbours, ours.docker):
+            for part in (
+                *parts,
+                bench.files,
+                bench.uploads,
+                ours.rest,
+                ours.neighbours,
+                ours.network,
+                ours.docker,
+            ):
                 if not words or part.__name__ in words:
                     for row in part():
                         print(row, flush=True)

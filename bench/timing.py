@@ -19,6 +19,10 @@ class Milliseconds(float):
     """A target for the median itself, and not for its ratio."""
 
 
+class Added(float):
+    """A target for the milliseconds by which the median is above the baseline's."""
+
+
 @dataclass
 class Row:
     what: str
@@ -37,12 +41,14 @@ class Row:
     def is_missed(self):
         if isinstance(self.target, Milliseconds):
             return statistics.median(self.times) * 1000 > self.target
+        if isinstance(self.target, Added):
+            return (self.summary(self.times) - self.summary(self.baseline_times)) * 1000 > self.target
         return self.target is not None and self.ratio > self.target
 
     def __str__(self):
         median, baseline = statistics.median(self.times) * 1000, self.summary(self.baseline_times) * 1000
         p99 = tail(self.times) * 1000
-        unit = " ms" if isinstance(self.target, Milliseconds) else "x"
+        unit = {Milliseconds: " ms", Added: " ms more"}.get(type(self.target), "x")
         target = "" if self.target is None else f"{self.target:g}{unit}{' MISSED' if self.is_missed else ''}"
         cells = [self.what, f"{median:.1f}", f"{p99:.1f}", self.baseline_name, f"{baseline:.1f}"]
         return f"| {' | '.join(cells)} | {self.ratio:.2f}x | {target} |"

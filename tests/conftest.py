@@ -60,7 +60,7 @@ def _serve(new_server, tmp_path_factory, config):
     server.stop()
 
 
-def _use(server):
+def used(server):
     """Each test ends by checking that its sandboxes left no process, cgroup, descriptor, mount or container."""
     harness = Harness(server)
     yield harness
@@ -89,12 +89,12 @@ def server_without_gate(new_server, tmp_path_factory):
 
 @pytest.fixture
 def harness(server):
-    yield from _use(server)
+    yield from used(server)
 
 
 @pytest.fixture(params=["server", "server_without_gate"])
 def with_and_without_gate(request):
-    yield from _use(request.getfixturevalue(request.param))
+    yield from used(request.getfixturevalue(request.param))
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from agentfense import (
 from google.protobuf.message_factory import GetMessageClass
 from grpc_status import rpc_status
 
+import agentfense_client as af
 from agentfense_proto.error_wire import from_status
 from agentfense_proto.methods import METHODS, call_kind, route
 
@@ -46,6 +47,14 @@ class Harness:
             options = {"runtime": RuntimeType.DOCKER, "image": self.server.image, **options}
         info = self.client.create_sandbox(codebase.id, permissions, **options)
         return Sandbox(self.client, self.client.start_sandbox(info.id), codebase)
+
+    def own_sandbox(self, files=None, preset="development", permissions=(), **options):
+        """The same through our own client."""
+        if self.server.image:
+            options = {"runtime": "docker", "image": self.server.image, **options}
+        return af.Sandbox.from_codebase(
+            self.codebase(files).id, preset, permissions, endpoint=self.server.endpoint, **options
+        )
 
     def method(self, name):
         method = METHODS[name]

@@ -16,8 +16,8 @@ from google.protobuf.message_factory import GetMessageClass
 
 import agentfense_client as af
 from agentfense_proto.methods import METHODS
+from agentfense_runtimes.network.socket_owner import owner_of
 from agentfense_server.access.principal import SCOPE_OF_METHOD
-from agentfense_server.access.socket_owner import owner_of
 from tests.harness import error_of
 from tests.server_process import CHECKOUT, SERVER, wait_until
 

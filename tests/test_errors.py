@@ -135,7 +135,7 @@ def test_status_details_are_standard_error_info(harness, sandbox):
 @pytest.mark.parametrize("kind", errors.ERRORS_BY_CODE.values())
 @pytest.mark.bubblewrap_only
 def test_each_error_survives_its_wire_form(kind):
-    sent = kind(hint="fix", **{name: cast(7) for name, cast in kind.attribute_types().items()})
+    sent = kind(hint="fix", **{name: cast("7") for name, cast in kind.attribute_types().items()})
     received = from_status(to_status(sent))
     assert (type(received), received.attributes(), str(received)) == (kind, sent.attributes(), str(sent))
 

@@ -1,7 +1,7 @@
 """The low-level client, which takes ids."""
 
 import secrets
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from datetime import timedelta
 from typing import ClassVar, Self
@@ -11,6 +11,7 @@ from agentfense_client.codebase_calls import CodebaseCalls, LocalPath
 from agentfense_client.commands import AsyncBackgroundCommand, AsyncInteraction, Event, Input
 from agentfense_client.connection import Connection, message_for
 from agentfense_client.credentials import Credentials
+from agentfense_client.forwarding import Forwarding
 from agentfense_client.messages import Seconds
 from agentfense_client.presets import RuleLike
 from agentfense_client.retry import RetryPolicy
@@ -76,12 +77,14 @@ class AsyncSandboxClient(CodebaseCalls):
         runtime: RuntimeType = RuntimeType.BWRAP,
         image: str | None = None,
         resources: ResourceLimits | None = None,
+        *,
+        network: str | None = None,
     ) -> types.Sandbox:
         created = await self._connection.call(
             "CreateSandbox",
             codebase_id=codebase_id,
             permissions=messages.rule_messages(permissions or ()),
-            labels=labels,
+            labels={**(labels or {}), **({} if network is None else {"agentfense.network": network})},
             expires_in=messages.duration(expires_in),
             runtime=messages.runtime_name(runtime),
             image=image,
@@ -122,13 +125,14 @@ class AsyncSandboxClient(CodebaseCalls):
         timeout: Seconds | None = None,
         *,
         max_output_bytes: int = commands.DEFAULT_MAX_OUTPUT_BYTES,
+        grant: str | None = None,
     ) -> ExecResult:
         """`stdin` may also be a file or an iterable, and is then streamed."""
         if (inline := _inline(stdin)) is None:
-            return await self.interact(sandbox_id, command, stdin or b"", env, workdir, timeout).result(
-                max_output_bytes
-            )
-        fields = messages.exec_fields(sandbox_id, command, env, workdir, timeout)
+            return await self.interact(
+                sandbox_id, command, stdin or b"", env, workdir, timeout, grant=grant
+            ).result(max_output_bytes)
+        fields = messages.exec_fields(sandbox_id, command, env, workdir, timeout, grant)
         exact = {"max_output_bytes": max_output_bytes}
         return messages.result(
             await self._connection.run_command("Exec", **fields, stdin_bytes=inline, exact=exact), command
@@ -142,11 +146,15 @@ class AsyncSandboxClient(CodebaseCalls):
         env: Mapping[str, str] | None = None,
         workdir: str | None = None,
         timeout: Seconds | None = None,
+        *,
+        grant: str | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Yields each `Output` as it comes, and last an `ExecResult`. Closing it early kills the command."""
         if (inline := _inline(stdin)) is None:
-            return self.interact(sandbox_id, command, stdin or b"", env, workdir, timeout).events()
-        fields = messages.exec_fields(sandbox_id, command, env, workdir, timeout)
+            return self.interact(
+                sandbox_id, command, stdin or b"", env, workdir, timeout, grant=grant
+            ).events()
+        fields = messages.exec_fields(sandbox_id, command, env, workdir, timeout, grant)
         request = message_for("ExecStream", **fields, stdin_bytes=inline, exact={})
         return commands.events(self._connection.command_responses("ExecStream", request), command)
 
@@ -175,9 +183,10 @@ class AsyncSandboxClient(CodebaseCalls):
         timeout: Seconds | None = None,
         *,
         terminal_size: tuple[int, int] | None = None,
+        grant: str | None = None,
     ) -> AsyncInteraction:
         """With `terminal_size` in rows and columns, the command gets a terminal."""
-        start = messages.exec_fields(sandbox_id, command, env, workdir, timeout)
+        start = messages.exec_fields(sandbox_id, command, env, workdir, timeout, grant)
         start["command_id"] = secrets.token_hex(12)
         start["terminal"] = terminal_size and dict(zip(("rows", "columns"), terminal_size, strict=True))
         return AsyncInteraction(self._connection, start, stdin)
@@ -190,15 +199,63 @@ class AsyncSandboxClient(CodebaseCalls):
         env: Mapping[str, str] | None = None,
         workdir: str | None = None,
         timeout: Seconds | None = None,
+        *,
+        grant: str | None = None,
     ) -> AsyncBackgroundCommand:
         fields, command_id = (
-            messages.exec_fields(sandbox_id, command, env, workdir, timeout),
+            messages.exec_fields(sandbox_id, command, env, workdir, timeout, grant),
             secrets.token_hex(12),
         )
         await self._connection.run_command(
             "StartCommand", **fields, stdin_bytes=messages.as_bytes(stdin or b""), command_id=command_id
         )
         return AsyncBackgroundCommand(self._connection, sandbox_id, command_id, command)
+
+    async def grant(
+        self,
+        sandbox_id: str,
+        command: str,
+        *,
+        hosts: Iterable[str] = (),
+        write: Iterable[str] = (),
+        read: Iterable[str] = (),
+        ttl: Seconds | None = None,
+        env: Mapping[str, str] | None = None,
+        workdir: str | None = None,
+        stdin: str | bytes | None = None,
+    ) -> str:
+        """A token that lets exactly this command, once, use hosts and paths that are marked as "ask"."""
+        granted = await self._connection.call(
+            "CreateGrant",
+            sandbox_id=sandbox_id,
+            command=command,
+            env=env,
+            workdir=workdir,
+            stdin=messages.as_bytes(stdin or b""),
+            hosts=messages.as_list(hosts),
+            write=messages.as_list(write),
+            read=messages.as_list(read),
+            ttl=messages.duration(ttl),
+        )
+        return str(granted.token)
+
+    async def forward(
+        self,
+        sandbox_id: str,
+        port: int,
+        local_port: int = 0,
+        *,
+        on_error: Callable[[errors.SandboxError], object] | None = None,
+    ) -> Forwarding:
+        """Listens on this machine's loopback, and carries each connection to `port` in the sandbox."""
+        if not 0 < port < 65_536:
+            raise errors.InvalidConfigurationError(
+                f"There is no port {port}", hint="Use one from 1 to 65535."
+            )
+        if (status := (await self.get_sandbox(sandbox_id)).status) != types.SandboxStatus.RUNNING:
+            raise errors.SandboxNotRunningError(sandbox_id, status)
+        first = message_for("Forward", sandbox_id=sandbox_id, port=port)
+        return Forwarding(self._connection.blocking_twin(), first, local_port, on_error)
 
     def get_command(self, sandbox_id: str, command_id: str) -> AsyncBackgroundCommand:
         """A handle on a background command that was started earlier, perhaps by another client."""

@@ -11,6 +11,7 @@ from agentfense_client.async_client import DEFAULT_ENDPOINT, AsyncSandboxClient
 from agentfense_client.codebase_calls import LocalPath
 from agentfense_client.commands import DEFAULT_MAX_OUTPUT_BYTES, AsyncBackgroundCommand, Event, Input
 from agentfense_client.credentials import Credentials
+from agentfense_client.forwarding import Forwarding
 from agentfense_client.local_tree import existing_folder
 from agentfense_client.messages import Seconds
 from agentfense_client.presets import PRESET_VIEW_ONLY, PRESETS, RuleLike, as_rule, get_preset
@@ -93,6 +94,7 @@ class AsyncSandbox(SandboxFacts):
         auto_start: bool = True,
         *,
         expires_in: timedelta | None = None,
+        network: str | None = None,
         retry: RetryPolicy | None = None,
         progress: Progress | None = None,
     ) -> Self:
@@ -111,7 +113,7 @@ class AsyncSandbox(SandboxFacts):
                 codebase.id, folder, ignore_patterns=ignore_patterns, progress=progress
             )
             info = await client.create_sandbox(
-                codebase.id, rules, labels, expires_in, runtime, image, resources
+                codebase.id, rules, labels, expires_in, runtime, image, resources, network=network
             )
             return await cls._adopt(client, info, undo, start=auto_start, owns_codebase=True)
 
@@ -130,13 +132,14 @@ class AsyncSandbox(SandboxFacts):
         auto_start: bool = True,
         *,
         expires_in: timedelta | None = None,
+        network: str | None = None,
         retry: RetryPolicy | None = None,
     ) -> Self:
         async with AsyncExitStack() as undo:
             client = await undo.enter_async_context(cls._client_class(endpoint, secure, retry=retry))
             rules = await _rules(client, preset, permissions)
             info = await client.create_sandbox(
-                codebase_id, rules, labels, expires_in, runtime, image, resources
+                codebase_id, rules, labels, expires_in, runtime, image, resources, network=network
             )
             return await cls._adopt(client, info, undo, start=auto_start, owns_codebase=False)
 
@@ -231,8 +234,11 @@ class AsyncSandbox(SandboxFacts):
         *,
         stdin: Input | None = None,
         max_output_bytes: int = DEFAULT_MAX_OUTPUT_BYTES,
+        grant: str | None = None,
     ) -> ExecResult:
-        result = await self.exec(command, stdin, env, workdir, timeout, max_output_bytes=max_output_bytes)
+        result = await self.exec(
+            command, stdin, env, workdir, timeout, max_output_bytes=max_output_bytes, grant=grant
+        )
         return result.raise_on_error() if raise_on_error else result
 
     async def exec(
@@ -244,10 +250,11 @@ class AsyncSandbox(SandboxFacts):
         timeout: Seconds | None = None,
         *,
         max_output_bytes: int = DEFAULT_MAX_OUTPUT_BYTES,
+        grant: str | None = None,
     ) -> ExecResult:
         """`stdin` may also be a file or an iterable, and is then streamed."""
         return await self._client.exec(
-            self.id, command, stdin, env, workdir, timeout, max_output_bytes=max_output_bytes
+            self.id, command, stdin, env, workdir, timeout, max_output_bytes=max_output_bytes, grant=grant
         )
 
     def exec_stream(
@@ -268,9 +275,11 @@ class AsyncSandbox(SandboxFacts):
         env: Mapping[str, str] | None = None,
         workdir: str | None = None,
         timeout: Seconds | None = None,
+        *,
+        grant: str | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Yields each `Output` as it comes, and last an `ExecResult`. Closing it early kills the command."""
-        return self._client.stream(self.id, command, stdin, env, workdir, timeout)
+        return self._client.stream(self.id, command, stdin, env, workdir, timeout, grant=grant)
 
     async def start_command(
         self,
@@ -279,9 +288,40 @@ class AsyncSandbox(SandboxFacts):
         env: Mapping[str, str] | None = None,
         workdir: str | None = None,
         timeout: Seconds | None = None,
+        *,
+        grant: str | None = None,
     ) -> AsyncBackgroundCommand:
         """Starts it in the background, and returns a handle to wait for it, read from it or signal it."""
-        return await self._client.start_command(self.id, command, stdin, env, workdir, timeout)
+        return await self._client.start_command(self.id, command, stdin, env, workdir, timeout, grant=grant)
+
+    async def grant(
+        self,
+        command: str,
+        *,
+        hosts: Iterable[str] = (),
+        write: Iterable[str] = (),
+        read: Iterable[str] = (),
+        ttl: Seconds | None = None,
+        env: Mapping[str, str] | None = None,
+        workdir: str | None = None,
+        stdin: str | bytes | None = None,
+    ) -> str:
+        """A token for `run(command, grant=token)`. It needs the scope `approve`."""
+        return await self._client.grant(
+            self.id,
+            command,
+            hosts=hosts,
+            write=write,
+            read=read,
+            ttl=ttl,
+            env=env,
+            workdir=workdir,
+            stdin=stdin,
+        )
+
+    async def forward(self, port: int, local_port: int = 0) -> Forwarding:
+        """Its `address`, on this machine, leads to `port` in the sandbox until it is closed."""
+        return await self._client.forward(self.id, port, local_port)
 
     async def session(
         self, shell: str = "/bin/sh", env: Mapping[str, str] | None = None

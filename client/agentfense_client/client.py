@@ -106,6 +106,8 @@ class SandboxClient(Facade[AsyncSandboxClient]):
     write_sandbox_file = blocking(AsyncSandboxClient.write_sandbox_file)
     list_sandbox_files = blocking(AsyncSandboxClient.list_sandbox_files)
     download_from_sandbox = blocking(AsyncSandboxClient.download_from_sandbox)
+    grant = blocking(AsyncSandboxClient.grant)
+    forward = blocking(AsyncSandboxClient.forward)
     list_usage = blocking(AsyncSandboxClient.list_usage)
     audit = iterating(AsyncSandboxClient.audit)
     stream = iterating(AsyncSandboxClient.stream)

@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from agentfense_client.retry import RetryPolicy
-from agentfense_client.transport import Requests, Transport
+from agentfense_client.transport import BlockingTransport, Requests, Transport
 from agentfense_proto import errors
 from agentfense_proto.error_wire import from_serialized_status
 from agentfense_proto.methods import METHODS
@@ -51,6 +51,10 @@ def certainly_did_not_start(error: errors.SandboxError) -> bool:
 class Connection:
     def __init__(self, transport: Transport, retry: RetryPolicy) -> None:
         self.transport, self._retry = transport, retry
+
+    def blocking_twin(self) -> "Connection":
+        """Another connection to the same server, for use from threads."""
+        return Connection(BlockingTransport(self.transport.endpoint, self.transport.credentials), self._retry)
 
     async def call(self, name: str, /, **fields: Any) -> Any:
         """For a call that does no harm when it is repeated."""

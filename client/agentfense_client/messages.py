@@ -32,6 +32,7 @@ def rule_messages(rules: Iterable[RuleLike]) -> list[common_pb2.PermissionRule]:
             permission=f"PERMISSION_{rule.permission.name}",
             type=f"PATTERN_TYPE_{rule.type.name}",
             priority=rule.priority,
+            ask=rule.ask and f"PERMISSION_{rule.ask.name}",
         )
         for rule in map(as_rule, rules)
     ]
@@ -44,7 +45,12 @@ def runtime_name(runtime: str) -> str:
 
 
 def exec_fields(
-    sandbox_id: str, command: str, env: Mapping[str, str] | None, workdir: str | None, timeout: Seconds | None
+    sandbox_id: str,
+    command: str,
+    env: Mapping[str, str] | None,
+    workdir: str | None,
+    timeout: Seconds | None,
+    grant: str | None,
 ) -> dict[str, Any]:
     return {
         "sandbox_id": sandbox_id,
@@ -52,7 +58,13 @@ def exec_fields(
         "env": env,
         "workdir": workdir,
         "timeout": duration(timeout),
+        "grant": grant,
     }
+
+
+def as_list(items: Iterable[str]) -> list[str]:
+    """Taken apart, one path would name each of its letters."""
+    return [items] if isinstance(items, str) else list(items)
 
 
 def as_bytes(data: str | bytes) -> bytes:
@@ -68,6 +80,7 @@ def rules(messages: Iterable[common_pb2.PermissionRule]) -> list[types.Permissio
             _member(types.Permission, message.permission),
             _member(types.PatternType, message.type),
             message.priority,
+            _member(types.Permission, message.ask) if message.ask else None,
         )
         for message in messages
     ]
@@ -86,6 +99,7 @@ def sandbox(message: sandbox_pb2.Sandbox) -> types.Sandbox:
         types.ResourceLimits.from_dict(limits) if limits else None,
         guarantees=dict(message.guarantees),
         quarantined=message.quarantined,
+        network=message.network,
     )
     times = _times(message, "created_at", "started_at", "stopped_at", "expires_at")
     info.created_at, info.started_at, info.stopped_at, info.expires_at = times
@@ -147,7 +161,7 @@ def result(
         message.duration.ToTimedelta(),
         command,
         denials=[
-            types.Denial(each.operation, each.path, each.reason, each.rule or None)
+            types.Denial(each.operation, each.path, each.reason, each.rule or None, each.needs or None)
             for each in message.denials
         ],
         peak_memory_bytes=message.peak_memory_bytes,

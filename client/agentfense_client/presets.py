@@ -30,13 +30,14 @@ def as_rule(item: RuleLike) -> PermissionRule:
         if not isinstance(rule.pattern, str) or not -(2**31) <= int(rule.priority) < 2**31:
             raise ValueError("its pattern is no string, or its priority is out of range")
         permission, kind = Permission(rule.permission.lower()), PatternType(rule.type.lower())
+        ask = Permission(rule.ask.lower()) if rule.ask else None
     except (TypeError, ValueError, AttributeError) as error:
         raise InvalidConfigurationError(
             f"The rule {item!r} is not valid: {error}",
             hint=f"Its permission is one of {', '.join(Permission)}, and its type one of {', '.join(PatternType)}.",
             examples=['{"pattern": "/output/**", "permission": "write", "priority": 10}'],
         ) from None
-    return PermissionRule(rule.pattern, permission, kind, int(rule.priority))
+    return PermissionRule(rule.pattern, permission, kind, int(rule.priority), ask)
 
 
 def list_presets() -> list[str]:

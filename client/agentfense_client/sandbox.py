@@ -74,3 +74,5 @@ class Sandbox(Facade[AsyncSandbox], SandboxFacts):
     write_file = blocking(AsyncSandbox.write_file)
     list_files = blocking(AsyncSandbox.list_files)
     download = blocking(AsyncSandbox.download)
+    grant = blocking(AsyncSandbox.grant)
+    forward = blocking(AsyncSandbox.forward)

@@ -84,9 +84,9 @@ class Transport(ABC):
 
     def __init__(self, endpoint: str, secure: bool | Credentials) -> None:
         self.endpoint = endpoint
-        self._credentials = secure if isinstance(secure, Credentials) else Credentials(tls=secure)
+        self.credentials = secure if isinstance(secure, Credentials) else Credentials(tls=secure)
         self._is_local = bool(_LOCAL.fullmatch(endpoint))
-        self._metadata = self._credentials.metadata(self._is_local)
+        self._metadata = self.credentials.metadata(self._is_local)
         self._channel: Any = None
         self._methods: dict[str, Any] = {}
 
@@ -111,9 +111,9 @@ class Transport(ABC):
     def _method(self, name: str, *, as_future: bool = False) -> Any:
         if self._channel is None:
             options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not self._is_local))]
-            if self._credentials.tls:
+            if self.credentials.tls:
                 self._channel = self._grpc.secure_channel(
-                    self.endpoint, self._credentials.for_channel(), options
+                    self.endpoint, self.credentials.for_channel(), options
                 )
             else:
                 self._channel = self._grpc.insecure_channel(self.endpoint, options)

@@ -65,9 +65,12 @@ class PermissionRule:
     permission: Permission = Permission.READ
     type: PatternType = PatternType.GLOB
     priority: int = 0
+    ask: Permission | None = None
+    """The level to which a grant may raise it."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: str(value) if isinstance(value, str) else value for name, value in vars(self).items()}
+        values = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: str(value) if isinstance(value, str) else value for name, value in values.items()}
 
 
 @dataclass
@@ -88,6 +91,7 @@ class Sandbox:
     expires_at: datetime | None = None
     guarantees: dict[str, str] = field(default_factory=dict)
     quarantined: bool = False
+    network: str = "none"
 
 
 @dataclass
@@ -113,12 +117,14 @@ class Session:
 
 @dataclass
 class Denial:
-    """Something that the rules refused while a command ran."""
+    """Something that the rules or the network profile refused while a command ran."""
 
     operation: str
     path: str
     reason: str
     rule: str | None = None
+    needs: str | None = None
+    """What a grant could open for it: `read`, `write` or `connect`."""
 
 
 @dataclass

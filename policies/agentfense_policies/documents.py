@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from agentfense_proto.errors import InvalidConfigurationError
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+Structured = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
 
 class Section(BaseModel):

@@ -35,6 +35,8 @@ class Pattern:
 
 def parse(rule: Rule) -> Pattern:
     names, has_workspace_prefix = _names(rule)
+    if rule.ask is not Level.NONE and rule.ask <= max(rule.level, Level.VIEW):
+        raise invalid(rule, "its ask opens nothing", "Set ask to read or write, above its permission.")
     is_file = rule.type is PatternType.FILE
     if is_file and not names:
         raise invalid(rule, "it has type 'file' but names the root folder", "Name a file.")

@@ -16,6 +16,8 @@ _REMEMBERED_FOLDERS = 8192
 class Decision(NamedTuple):
     level: Level
     rule: Rule | None
+    ask: Level = Level.NONE
+    """The level to which a grant may raise it."""
 
     @property
     def reason(self) -> str:
@@ -33,45 +35,64 @@ class Policy:
     lies and however many `**` the rules hold.
     """
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], ceiling: "Policy | None" = None) -> None:
+        """No path gets a higher level than `ceiling` gives it."""
         if len(rules) > MAX_RULES:
             raise InvalidConfigurationError(
                 f"A policy may have {MAX_RULES} rules, and this one has {len(rules)}",
                 hint="Cover whole folders with one rule, such as '/src/**'.",
             )
-        self.rules = tuple(rules)
+        self.rules, self.ceiling = tuple(rules), ceiling
+        self.key: tuple[tuple[Rule, ...], ...] = (self.rules, *(ceiling.key if ceiling else ()))
         self._patterns = [parse(rule) for rule in rules]
         self._start = Automaton(self._patterns).start
         self._states: dict[str, State] = {}
 
     def level(self, path: str) -> Level:
         winner = self.winner(path)
-        return Level.NONE if winner is None else self.rules[winner].level
+        level = Level.NONE if winner is None else self.rules[winner].level
+        return min(level, self.ceiling.level(path)) if self.ceiling else level
 
     def decide(self, path: str) -> Decision:
         winner = self.winner(path)
         if winner is None:
             return Decision(Level.NONE, None)
-        return Decision(self.rules[winner].level, self.rules[winner])
+        rule = self.rules[winner]
+        own = Decision(rule.level, rule, rule.ask)
+        if self.ceiling is None:
+            return own
+        both = (own, self.ceiling.decide(path))
+        lower = min(both, key=lambda each: each.level)
+        return lower._replace(ask=min(max(each.level, each.ask) for each in both))
 
     def may_write_beneath(self, folder: str) -> bool:
         """False only if no path beneath the folder can be writable."""
-        return any(
+        return (self.ceiling is None or self.ceiling.may_write_beneath(folder)) and any(
             self.rules[index].level is Level.WRITE and step < len(self._patterns[index].steps)
             for index, step in self._state_at(folder).positions
         )
 
     def treats_alike(self, folder: str, other: str) -> bool:
         """True only if each path beneath one folder has the level of its twin beneath the other."""
-        return self._state_at(folder).positions == self._state_at(other).positions
+        return self._state_at(folder).positions == self._state_at(other).positions and (
+            self.ceiling is None or self.ceiling.treats_alike(folder, other)
+        )
 
     @cached_property
     def write_folders(self) -> frozenset[str]:
         """The folders that exist in a sandbox because a write rule names them."""
-        return frozenset(
+        named = frozenset(
             pattern.folder
             for index, pattern in enumerate(self._patterns)
             if self.rules[index].level is Level.WRITE and pattern.folder and not self._is_shut_out(index)
+        )
+        if self.ceiling is None:
+            return named
+        return frozenset(
+            folder
+            for folder in named | self.ceiling.write_folders
+            if self.may_write_beneath(folder)
+            and (self.level(folder) is not Level.NONE or folder in named & self.ceiling.write_folders)
         )
 
     def refuse_workspace_prefix(self) -> None:
@@ -132,5 +153,5 @@ class Policy:
 
 
 @lru_cache(maxsize=64)
-def policy_for(rules: tuple[Rule, ...]) -> Policy:
-    return Policy(rules)
+def policy_for(rules: tuple[Rule, ...], *ceilings: tuple[Rule, ...]) -> Policy:
+    return Policy(rules, policy_for(*ceilings) if ceilings else None)

@@ -17,6 +17,7 @@ class _WrittenRule(Section):
     permission: Annotated[Literal["none", "view", "read", "write"], AnyCase]
     priority: int = Field(0, ge=-(2**31), lt=2**31)
     type: Annotated[Literal["glob", "directory", "file"], AnyCase] = "glob"
+    ask: Annotated[Literal["none", "read", "write"], AnyCase] = "none"
 
 
 class _PolicyFile(Section):
@@ -29,7 +30,13 @@ def read_policy(path: Path) -> tuple[Rule, ...]:
     if isinstance(document, list):
         document = {"rules": document}
     rules = tuple(
-        Rule(rule.pattern, Level[rule.permission.upper()], rule.priority, PatternType[rule.type.upper()])
+        Rule(
+            rule.pattern,
+            Level[rule.permission.upper()],
+            rule.priority,
+            PatternType[rule.type.upper()],
+            Level[rule.ask.upper()],
+        )
         for rule in validate(_PolicyFile, document, str(path)).rules
     )
     try:

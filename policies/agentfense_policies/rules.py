@@ -29,7 +29,10 @@ class Rule(NamedTuple):
     level: Level
     priority: int = 0
     type: PatternType = PatternType.GLOB
+    ask: Level = Level.NONE
+    """The level to which a grant may raise it."""
 
     def __str__(self) -> str:
         priority = f", priority {self.priority}" if self.priority else ""
-        return f"{self.pattern!r} ({self.level.name.lower()}{priority})"
+        ask = f", {self.ask.name.lower()} with a grant" if self.ask > self.level else ""
+        return f"{self.pattern!r} ({self.level.name.lower()}{ask}{priority})"

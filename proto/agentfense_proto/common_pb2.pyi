@@ -52,16 +52,18 @@ SESSION_STATUS_ACTIVE: SessionStatus
 SESSION_STATUS_CLOSED: SessionStatus
 
 class PermissionRule(_message.Message):
-    __slots__ = ("pattern", "type", "permission", "priority")
+    __slots__ = ("pattern", "type", "permission", "priority", "ask")
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     PERMISSION_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    ASK_FIELD_NUMBER: _ClassVar[int]
     pattern: str
     type: PatternType
     permission: Permission
     priority: int
-    def __init__(self, pattern: _Optional[str] = ..., type: _Optional[_Union[PatternType, str]] = ..., permission: _Optional[_Union[Permission, str]] = ..., priority: _Optional[int] = ...) -> None: ...
+    ask: Permission
+    def __init__(self, pattern: _Optional[str] = ..., type: _Optional[_Union[PatternType, str]] = ..., permission: _Optional[_Union[Permission, str]] = ..., priority: _Optional[int] = ..., ask: _Optional[_Union[Permission, str]] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()

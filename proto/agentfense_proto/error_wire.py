@@ -1,5 +1,6 @@
 """Errors as `google.rpc.Status`, and back."""
 
+import json
 from urllib.parse import quote
 
 from google.rpc import error_details_pb2, status_pb2
@@ -35,7 +36,9 @@ def from_status(status: status_pb2.Status) -> SandboxError | None:
     fields = info.metadata
     codes = [info.reason, *fields["parents"].split()]
     kind = next((ERRORS_BY_CODE[code] for code in codes if code in ERRORS_BY_CODE), SandboxError)
-    attributes = {name: cast(fields[name]) for name, cast in kind.attribute_types().items() if name in fields}
+    attributes = {
+        name: _value(cast, fields[name]) for name, cast in kind.attribute_types().items() if name in fields
+    }
     error = kind(
         message=fields["message"],
         hint=fields["hint"],
@@ -62,7 +65,9 @@ def _status(error: SandboxError, longest: int, longest_bulky: int) -> status_pb2
         "commands": "\n".join(error.commands),
     }
     fields = {
-        name: _shortened(
+        name: _list_within(value, longest)
+        if isinstance(value, tuple)
+        else _shortened(
             str(value), longest_bulky if name in _BULKY else longest, keep_end=name in _OUTPUT_STREAMS
         )
         for name, value in values.items()
@@ -81,6 +86,17 @@ def _status(error: SandboxError, longest: int, longest_bulky: int) -> status_pb2
     )
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.code, domain=DOMAIN, metadata=fields))
     return status
+
+
+def _value(kind: type, text: str) -> object:
+    return tuple(json.loads(text)) if kind is tuple else kind(text)
+
+
+def _list_within(items: tuple[str, ...], longest: int) -> str:
+    """A list loses whole items, since a part of a path would name another."""
+    while items and len(json.dumps(items)) > longest:
+        items = items[: len(items) * 3 // 4]
+    return json.dumps(items)
 
 
 def _shortened(text: str, longest: int, *, keep_end: bool) -> str:

@@ -33,7 +33,7 @@ CATEGORY_ADVICE = {
     Category.HOST_CAPABILITY: "The server's operator must mend the host. Nothing ran.",
     Category.ADMISSION: "The object is in the wrong state: start, wait for or replace it.",
     Category.NOT_FOUND: "Check the id or path, or make the object anew.",
-    Category.POLICY: "Use another path, or get other rules.",
+    Category.POLICY: "Use another path or host, or get a grant or other rules.",
     Category.PROCESS: "The command or its request is at fault. Read its output, and change it.",
     Category.RESOURCE: "Use less, or raise the limit.",
     Category.NETWORK: "Check that the server is up, and try again. A command may already have run.",
@@ -91,7 +91,7 @@ class SandboxError(Exception):
     @classmethod
     def attribute_types(cls) -> dict[str, type]:
         return {
-            name: (get_args(kind) or (kind,))[0]
+            name: tuple if cast(object, get_origin(kind)) is tuple else (get_args(kind) or (kind,))[0]
             for ancestor in reversed(cls.__mro__)
             for name, kind in inspect.get_annotations(ancestor).items()
             if cast(object, get_origin(kind)) is not ClassVar
@@ -217,6 +217,102 @@ class PermissionDeniedError(_AfterCommand, SandboxError):
     path: str | None = None
     rule: str | None = None
     """The pattern of the rule that decided, if one matched."""
+
+
+class NetworkTargetDeniedError(PermissionDeniedError):
+    """The command failed after the sandbox's network profile had refused a connection."""
+
+    code = "network_target_denied"
+    template = "The connection to {path} was refused"
+    default_hint = "Use a host that the sandbox's network profile allows."
+    host: str = ""
+    port: int = 0
+
+
+class GrantRequiredError(PermissionDeniedError):
+    """The command failed on something that a grant can open. `hosts`, `write` and `read` say what."""
+
+    code = "grant_required"
+    template = "The command needs a grant"
+    default_hint = "Have an approver call sandbox.grant(command, ...), and run it again with grant=token."
+    hosts: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+
+
+class GrantError(SandboxError):
+    """A grant was not issued or not accepted, and nothing ran."""
+
+    code = "grant_error"
+    status = StatusCode.PERMISSION_DENIED
+    category = Category.ADMISSION
+    template = "The grant cannot be used"
+    default_hint = "Check what the command would do now, and get a new grant."
+
+
+class GrantDeniedError(GrantError):
+    """The grant would open something that the policy plainly denies."""
+
+    code = "grant_denied"
+    category = Category.POLICY
+    template = "The grant is denied"
+    default_hint = "Ask only for hosts under the profile's ask, and for paths whose rule has an ask."
+
+
+class GrantBadSignatureError(GrantError):
+    """The token was not issued by this server, or was changed."""
+
+    code = "grant_bad_signature"
+    template = "The grant was not issued by this server"
+    default_hint = "Pass the token exactly as sandbox.grant() returned it."
+
+
+class GrantExpiredError(GrantError):
+    """The grant was not spent within its ttl."""
+
+    code = "grant_expired"
+    template = "The grant has expired"
+
+
+class GrantReplayedError(GrantError):
+    """The grant has been spent."""
+
+    code = "grant_replayed"
+    template = "The grant has already been spent"
+
+
+class GrantWrongCommandError(GrantError):
+    """The grant is for another sandbox, command, folder, environment or input."""
+
+    code = "grant_wrong_command"
+    template = "The grant is for another sandbox, command, workdir, env or stdin"
+    default_hint = "Pass to run() exactly what was passed to grant(). Input cannot be streamed under a grant."
+
+
+class GrantTargetChangedError(GrantError):
+    """A path that the grant opens is no longer what it was when the grant was issued."""
+
+    code = "grant_target_changed"
+    template = "A path that the grant opens has changed since it was issued"
+
+
+class GrantGuaranteeMismatchError(GrantError):
+    """The sandbox's rules, network profile or confinement differ from when the grant was issued."""
+
+    code = "grant_guarantee_mismatch"
+    template = "The sandbox's policy or guarantees have changed since the grant was issued"
+
+
+class PortUnreachableError(SandboxError):
+    """A forwarded connection found no server in the sandbox, or broke off."""
+
+    code = "port_unreachable"
+    status = StatusCode.FAILED_PRECONDITION
+    category = Category.PROCESS
+    retryable = True
+    template = "Cannot reach port {port} in the sandbox"
+    default_hint = "Start a server that listens there, on localhost or on all addresses."
+    port: int = 0
 
 
 class AccessDeniedError(SandboxError):

@@ -40,7 +40,7 @@ class ResourceLimits(_message.Message):
     def __init__(self, memory_bytes: _Optional[int] = ..., cpu_quota: _Optional[int] = ..., cpu_shares: _Optional[int] = ..., pids_limit: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_files: _Optional[int] = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("id", "codebase_id", "permissions", "status", "labels", "created_at", "started_at", "stopped_at", "expires_at", "runtime", "image", "resources", "guarantees", "quarantined")
+    __slots__ = ("id", "codebase_id", "permissions", "status", "labels", "created_at", "started_at", "stopped_at", "expires_at", "runtime", "image", "resources", "guarantees", "quarantined", "network")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +69,7 @@ class Sandbox(_message.Message):
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     GUARANTEES_FIELD_NUMBER: _ClassVar[int]
     QUARANTINED_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
     id: str
     codebase_id: str
     permissions: _containers.RepeatedCompositeFieldContainer[_common_pb2.PermissionRule]
@@ -83,7 +84,8 @@ class Sandbox(_message.Message):
     resources: ResourceLimits
     guarantees: _containers.ScalarMap[str, str]
     quarantined: bool
-    def __init__(self, id: _Optional[str] = ..., codebase_id: _Optional[str] = ..., permissions: _Optional[_Iterable[_Union[_common_pb2.PermissionRule, _Mapping]]] = ..., status: _Optional[_Union[_common_pb2.SandboxStatus, str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., runtime: _Optional[_Union[RuntimeType, str]] = ..., image: _Optional[str] = ..., resources: _Optional[_Union[ResourceLimits, _Mapping]] = ..., guarantees: _Optional[_Mapping[str, str]] = ..., quarantined: _Optional[bool] = ...) -> None: ...
+    network: str
+    def __init__(self, id: _Optional[str] = ..., codebase_id: _Optional[str] = ..., permissions: _Optional[_Iterable[_Union[_common_pb2.PermissionRule, _Mapping]]] = ..., status: _Optional[_Union[_common_pb2.SandboxStatus, str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., runtime: _Optional[_Union[RuntimeType, str]] = ..., image: _Optional[str] = ..., resources: _Optional[_Union[ResourceLimits, _Mapping]] = ..., guarantees: _Optional[_Mapping[str, str]] = ..., quarantined: _Optional[bool] = ..., network: _Optional[str] = ...) -> None: ...
 
 class CreateSandboxRequest(_message.Message):
     __slots__ = ("codebase_id", "permissions", "expires_in", "labels", "runtime", "image", "resources", "idempotency_key")
@@ -157,7 +159,7 @@ class DestroySandboxRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ..., discard_changes: _Optional[bool] = ...) -> None: ...
 
 class ExecRequest(_message.Message):
-    __slots__ = ("sandbox_id", "command", "stdin", "env", "workdir", "timeout", "exact", "command_id", "stdin_bytes", "terminal")
+    __slots__ = ("sandbox_id", "command", "stdin", "env", "workdir", "timeout", "exact", "command_id", "stdin_bytes", "terminal", "grant")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +177,7 @@ class ExecRequest(_message.Message):
     COMMAND_ID_FIELD_NUMBER: _ClassVar[int]
     STDIN_BYTES_FIELD_NUMBER: _ClassVar[int]
     TERMINAL_FIELD_NUMBER: _ClassVar[int]
+    GRANT_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     command: str
     stdin: str
@@ -185,7 +188,8 @@ class ExecRequest(_message.Message):
     command_id: str
     stdin_bytes: bytes
     terminal: TerminalSize
-    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., stdin: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., workdir: _Optional[str] = ..., timeout: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., exact: _Optional[_Union[ExactResult, _Mapping]] = ..., command_id: _Optional[str] = ..., stdin_bytes: _Optional[bytes] = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ...) -> None: ...
+    grant: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., stdin: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., workdir: _Optional[str] = ..., timeout: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., exact: _Optional[_Union[ExactResult, _Mapping]] = ..., command_id: _Optional[str] = ..., stdin_bytes: _Optional[bytes] = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., grant: _Optional[str] = ...) -> None: ...
 
 class ExactResult(_message.Message):
     __slots__ = ("max_output_bytes",)
@@ -287,17 +291,68 @@ class SandboxFileChunk(_message.Message):
     data: bytes
     def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., total_size: _Optional[int] = ..., mode: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class CreateGrantRequest(_message.Message):
+    __slots__ = ("sandbox_id", "command", "env", "workdir", "stdin", "hosts", "write", "read", "ttl")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    WORKDIR_FIELD_NUMBER: _ClassVar[int]
+    STDIN_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    READ_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    command: str
+    env: _containers.ScalarMap[str, str]
+    workdir: str
+    stdin: bytes
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    write: _containers.RepeatedScalarFieldContainer[str]
+    read: _containers.RepeatedScalarFieldContainer[str]
+    ttl: _duration_pb2.Duration
+    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., workdir: _Optional[str] = ..., stdin: _Optional[bytes] = ..., hosts: _Optional[_Iterable[str]] = ..., write: _Optional[_Iterable[str]] = ..., read: _Optional[_Iterable[str]] = ..., ttl: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
+class Grant(_message.Message):
+    __slots__ = ("token", "expires_at")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    token: str
+    expires_at: _timestamp_pb2.Timestamp
+    def __init__(self, token: _Optional[str] = ..., expires_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ForwardChunk(_message.Message):
+    __slots__ = ("sandbox_id", "port", "data", "is_end")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    IS_END_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    port: int
+    data: bytes
+    is_end: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., port: _Optional[int] = ..., data: _Optional[bytes] = ..., is_end: _Optional[bool] = ...) -> None: ...
+
 class Denial(_message.Message):
-    __slots__ = ("operation", "path", "reason", "rule")
+    __slots__ = ("operation", "path", "reason", "rule", "needs")
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     RULE_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_FIELD_NUMBER: _ClassVar[int]
     operation: str
     path: str
     reason: str
     rule: str
-    def __init__(self, operation: _Optional[str] = ..., path: _Optional[str] = ..., reason: _Optional[str] = ..., rule: _Optional[str] = ...) -> None: ...
+    needs: str
+    def __init__(self, operation: _Optional[str] = ..., path: _Optional[str] = ..., reason: _Optional[str] = ..., rule: _Optional[str] = ..., needs: _Optional[str] = ...) -> None: ...
 
 class ExecResult(_message.Message):
     __slots__ = ("stdout", "stderr", "exit_code", "duration", "denials", "stdout_bytes", "stderr_bytes", "peak_memory_bytes", "cpu_time", "error")

@@ -46,9 +46,9 @@ class SandboxDisk:
         self.has_quota = self._set_quota(is_new)
         self.is_measured = is_new
 
-    def allow(self, more: DiskUse) -> None:
-        """Others' files that are brought into its workspace are on top of its own limit."""
-        if (limit := self._own_limit.plus(more)) != self.limit:
+    def allow(self, more: DiskUse, most: DiskUse) -> None:
+        """Others' files that are brought into its workspace are on top of its own limit, up to `most` in all."""
+        if (limit := DiskUse(*map(min, self.limit.plus(more), self._own_limit.plus(most)))) != self.limit:
             self.limit = limit
             if self.has_quota:
                 kernel.limit_project(str(self._folder), self._project, *limit)

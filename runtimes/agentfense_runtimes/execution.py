@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.confined import Confined
-from agentfense_runtimes.gate.judge import Denial
+from agentfense_runtimes.denial import Denial
 from agentfense_runtimes.output_pipes import Chunk, OutputPipes
 from agentfense_runtimes.polling import poller
 from agentfense_runtimes.terminal import Terminal

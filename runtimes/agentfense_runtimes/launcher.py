@@ -79,6 +79,14 @@ class Launcher:
         if kind != "done":
             raise LaunchError(value)
 
+    def borrow(self, sandbox: int, path: str) -> int:
+        """A second, detached mount of a folder that is mounted in the sandbox."""
+        with self._ask(b"borrow", {"path": path}, [sandbox]) as channel:
+            kind, value, descriptors = _receive(channel)
+        if kind != "done":
+            raise LaunchError(value)
+        return descriptors[0]
+
     def spawn(
         self,
         sandbox: int,

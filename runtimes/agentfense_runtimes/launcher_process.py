@@ -97,6 +97,8 @@ class _Launcher:
             request = marshal.loads(os.pread(arguments, os.fstat(arguments).st_size, 0))
             if message == b"spawn":
                 self._spawn(request, channel, sandbox, rest)
+            elif message == b"borrow":
+                self._borrow(request["path"], channel, sandbox)
             else:
                 self._furnish(request, sandbox, rest)
                 _reply(channel, "done", None)
@@ -148,6 +150,16 @@ class _Launcher:
                 _write(f"/proc/sys/kernel/{name}", value.encode())
         finally:
             self._return_to_own(kernel.CLONE_NEWNS | kernel.CLONE_NEWIPC)
+
+    def _borrow(self, path: str, channel: socket.socket, sandbox: int) -> None:
+        kernel.join_namespaces(sandbox, kernel.CLONE_NEWNS)
+        try:
+            mount = kernel.clone_mount(path)
+        finally:
+            self._return_to_own(kernel.CLONE_NEWNS)
+        _reply(channel, "done", None, mount)
+        os.close(mount)
+        channel.close()
 
     def _return_to_own(self, kinds: int) -> None:
         for kind, descriptor in self._own.items():

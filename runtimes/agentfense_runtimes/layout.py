@@ -7,7 +7,9 @@ HOSTNAME = "sandbox"
 WORKSPACE = "/workspace"
 TMP = "/tmp"
 HOME = f"/home/{USER}"
+PRIVATE = (TMP, HOME)
 SHARED_MEMORY = "/dev/shm"
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 CHANNELS = "/run/agentfense"
 """Root's folder for the pipes and scripts of commands."""
 

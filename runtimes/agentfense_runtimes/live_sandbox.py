@@ -2,13 +2,15 @@
 
 import os
 import posixpath
+import secrets
 import signal
+import socket
 import stat
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from functools import partial
 
 from agentfense_proto.errors import InvalidConfigurationError, OutOfMemoryError
 from agentfense_runtimes import kernel, layout
@@ -19,7 +21,8 @@ from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import KILLED, Execution, Interruption, Shell
 from agentfense_runtimes.guarantees import checked_guarantees
 from agentfense_runtimes.launcher import KilledAtLaunchError, Mount
-from agentfense_runtimes.private_folders import private_folders
+from agentfense_runtimes.network.namespace import connect_inside
+from agentfense_runtimes.network.proxy import Egress, Proxy, proxy_environment
 from agentfense_runtimes.processes import Hooks, Host, Processes
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.session_shell import SessionShell
@@ -33,11 +36,20 @@ class NotEmptyError(Exception):
 
 class LiveSandbox:
     def __init__(
-        self, host: Host, runtime: Runtime, request: Request, folder: Path, workspace: Workspace, hooks: Hooks
+        self,
+        host: Host,
+        runtime: Runtime,
+        request: Request,
+        mount_private: Callable[[str], int],
+        workspace: Workspace,
+        hooks: Hooks,
+        egress: Egress | None = None,
     ) -> None:
-        """`folder` keeps /tmp and $HOME from one start to the next."""
+        """`mount_private` gives a new detached mount for /tmp or $HOME."""
         limits = request.limits
         self._host, self._workspace, self._limits = host, workspace, limits
+        self._runtime, self._request, self._hooks = runtime, request, hooks
+        self._annexes: set[LiveSandbox] = set()
         self._starting = threading.RLock()
         self._ended = False
         self._executions: set[Execution] = set()
@@ -51,12 +63,17 @@ class LiveSandbox:
             self.cgroup.delegate_controllers()
             self._channels = Channels()
             resources.callback(self._channels.close)
-            self._furnish(folder)
+            self._furnish(mount_private)
             self.guarantees = checked_guarantees(self._enclosure, self.cgroup, limits) | {
                 "path_rules": "view, publish and gate" if host.use_gate else "view and publish"
             }
             cpu_share = limits.cpu_quota / CPU_PERIOD_MICROSECONDS
             self._processes = Processes(host, self._enclosure, self.cgroup, workspace, hooks, cpu_share)
+            if egress:
+                proxy = Proxy(egress, self._enclosure.pidfd, self._processes.record_refused_socket)
+                resources.callback(proxy.close)
+                self._enclosure.environment |= proxy_environment(self._enclosure)
+                self.guarantees["network"] = f"loopback, and a proxy with the profile {egress.profile.name}"
             self._shells = Shells(self._processes, self._channels, limits, self._admitted)
             self._resources = resources.pop_all()
 
@@ -65,6 +82,34 @@ class LiveSandbox:
 
     def has_processes(self) -> bool:
         return self._processes.count() > self._shells.idle_count()
+
+    def pids(self) -> set[int]:
+        return self.cgroup.all_members().union(*(annex.pids() for annex in list(self._annexes)))
+
+    def connect(self, port: int) -> socket.socket:
+        with self._admitted():
+            sandbox = os.dup(self._enclosure.pidfd)
+        try:
+            return connect_inside(sandbox, port)
+        finally:
+            os.close(sandbox)
+
+    def open_annex(self, workspace: Workspace, egress: Egress | None) -> "LiveSandbox":
+        """A sandbox that shares only /tmp and $HOME with this one, and does not outlive it."""
+        with self._admitted():
+            request = self._request._replace(sandbox_id=f"{self._request.sandbox_id}-{secrets.token_hex(4)}")
+            borrow = partial(self._host.launcher.borrow, self._enclosure.pidfd)
+            annex = LiveSandbox(self._host, self._runtime, request, borrow, workspace, self._hooks, egress)
+            # Any process of this sandbox can put a program there, which must not stand in for the system's.
+            own, _, system = annex._enclosure.environment["PATH"].partition(":")
+            annex._enclosure.environment["PATH"] = f"{system}:{own}"
+            self._annexes.add(annex)
+            return annex
+
+    def close_annex(self, annex: "LiveSandbox", patience: float = KILL_PATIENCE_SECONDS) -> None:
+        if annex in self._annexes:
+            annex.close(patience)
+            self._annexes.discard(annex)
 
     def run(self, command: Command) -> Execution:
         with self._admitted(), ExitStack() as afterwards:
@@ -98,12 +143,18 @@ class LiveSandbox:
         for execution in list(self._executions):
             execution.interrupt(reason)
         self._processes.kill()
+        for annex in list(self._annexes):
+            annex.kill_all(reason)
 
     def close(self, patience: float = KILL_PATIENCE_SECONDS) -> None:
         """Frees nothing until the cgroup is seen empty. After NotEmptyError, it can be called again."""
         self._ended = True
         self._enclosure.kill()
         with self._starting:
+            for annex in list(self._annexes):
+                annex._enclosure.kill()
+            for annex in list(self._annexes):
+                self.close_annex(annex, patience)
             self._shells.close()
             deadline = time.monotonic() + patience
             while survivors := self.cgroup.all_members():
@@ -135,14 +186,14 @@ class LiveSandbox:
                     ) from error
                 raise
 
-    def _furnish(self, folder: Path) -> None:
+    def _furnish(self, mount_private: Callable[[str], int]) -> None:
         for name in layout.linked_folders(self._workspace.policy.write_folders):
             with suppress(FileExistsError):
                 os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
         mounts = [self._workspace.mount(), Mount(self._channels.mount, layout.CHANNELS)]
         with ExitStack() as descriptors:
-            for target, private in private_folders(folder, self._host.uid).items():
-                mounts.append(Mount(kernel.clone_mount(str(private)), target))
+            for target in layout.PRIVATE:
+                mounts.append(Mount(mount_private(target), target))
                 descriptors.callback(os.close, mounts[-1].descriptor)
             # These pages cannot be reclaimed, so a full /dev/shm must leave room for a command to empty it.
             size = self._limits.memory_bytes // 2

@@ -1,7 +1,9 @@
 """The sandbox's /etc: enough for ordinary tools, and nothing about the host's users or network."""
 
 import os
+import re
 import shutil
+import ssl
 from pathlib import Path
 
 from agentfense_runtimes import layout
@@ -16,13 +18,14 @@ _COPIED = (
     "mime.types",
     "os-release",
     "debian_version",
-    "ssl/certs/ca-certificates.crt",
     "java-*/security/java.security",
     "java-*/security/policy/*/*.policy",
     "java-*/jvm-*.cfg",
     "java-*/logging.properties",
     "fonts/fonts.conf",
 )
+# A file of certificates may hold a key too.
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\r?\n?")
 
 
 def accounts_and_git(uid: int) -> dict[str, str]:
@@ -55,6 +58,10 @@ def build_etc(etc: Path, uid: int) -> None:
                 copy = etc / source.relative_to("/etc")
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, copy)
+    if trusted := ssl.get_default_verify_paths().cafile:  # What the server trusts, so SSL_CERT_FILE counts.
+        bundle = etc / layout.CA_BUNDLE.removeprefix("/etc/")
+        bundle.parent.mkdir(parents=True)
+        bundle.write_bytes(b"".join(_CERTIFICATE.findall(Path(trusted).read_bytes())))
     (etc / "mtab").symlink_to("/proc/self/mounts")
     (etc / "localtime").symlink_to("/usr/share/zoneinfo/UTC")
     if python := shutil.which("python3", path=os.pathsep.join(["/usr/local/bin", "/usr/bin"])):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from agentfense_runtimes import layout
+from agentfense_runtimes import kernel, layout
 
 
 def private_folders(sandbox_folder: Path, uid: int) -> dict[str, Path]:
@@ -15,3 +15,7 @@ def private_folders(sandbox_folder: Path, uid: int) -> dict[str, Path]:
         os.chown(folder, owner, owner)
         folder.chmod(mode)
     return folders
+
+
+def mount_private(sandbox_folder: Path, uid: int, inside: str) -> int:
+    return kernel.clone_mount(str(private_folders(sandbox_folder, uid)[inside]))

@@ -1,16 +1,18 @@
 """Puts confined processes into one sandbox, and knows which are still there."""
 
 import itertools
+import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from agentfense_runtimes import syscall_filter
 from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.confined import Confined
+from agentfense_runtimes.denial import Denial
 from agentfense_runtimes.enclosure import Enclosure
 from agentfense_runtimes.gate.calls import Watch
-from agentfense_runtimes.gate.judge import Denial, Judge
+from agentfense_runtimes.gate.judge import Judge
 from agentfense_runtimes.gate.listener import Listener
 from agentfense_runtimes.launcher import Launcher, Program
 from agentfense_runtimes.workspace.workspace import Workspace
@@ -66,6 +68,16 @@ class Processes:
         for process in list(self._processes):
             process.thread.join()
 
+    def record_refused_socket(self, denial: Denial, inode: int | None) -> None:
+        """For the command that holds the socket. If none does any more, it may have been any of them."""
+        processes = list(self._processes)
+        if len(processes) > 1 and inode:
+            processes = [each for each in processes if _holds(each, f"socket:[{inode}]")] or processes
+        for process in processes:
+            process.gate.record(denial)
+        if not processes:
+            self._hooks.on_denial(denial)
+
     def watch(self) -> Watch:
         if not self._host.use_gate:
             return Watch.NOTHING
@@ -92,3 +104,13 @@ class Processes:
         self._processes.add(process)
         process.thread.start()
         return process
+
+
+def _holds(process: Confined, link: str) -> bool:
+    for pid in set[int]().union(*(cgroup.members() for cgroup in list(process.cgroups))):
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            for descriptor in descriptors:
+                with suppress(OSError):
+                    if os.readlink(descriptor) == link:
+                        return True
+    return False

@@ -85,6 +85,7 @@ class Shells:
         while self._idle:
             waiting, its_watch = self._idle.pop()
             if its_watch is watch and waiting.wake():
+                waiting.process.gate.take_denials()  # Refused connections that had no known owner.
                 return waiting
             waiting.dismiss()
         if not self._enclosure.has_trusted_programs:

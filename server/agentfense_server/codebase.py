@@ -137,7 +137,9 @@ class Codebase:
                         for path, record in seen.items()
                     ),
                 )
-            expired_blobs = self._store_kept(connection, sandbox_id, kept) if kept else set()
+            expired_blobs = (
+                self._store_kept(connection, sandbox_id.partition("/")[0], kept) if kept else set()
+            )
         self.row = row
         if changes:
             self._apply(changes)
@@ -146,7 +148,7 @@ class Codebase:
             unused = ({entry.blob for entry in replaced} - still_used) | expired_blobs
             paths = map(self.blobs.path, still_used - {""})
             self._store.syncer.after_sync(lambda: self._remove_blobs(unused), commit=commit, paths=paths)
-            self._audit(changes, sandbox_id, kept)
+            self._audit(changes, sandbox_id.partition("/")[0], kept)
 
     def undo_unsynced(self) -> None:
         """After a power cut, before anything else."""

@@ -5,8 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from agentfense_policies.hosts import Target
 from agentfense_proto.errors import (
     CommandTimeoutError,
+    GrantRequiredError,
+    NetworkTargetDeniedError,
     OutOfMemoryError,
     PermissionDeniedError,
     ResourceLimitExceededError,
@@ -14,8 +17,9 @@ from agentfense_proto.errors import (
 )
 from agentfense_runtimes import layout
 from agentfense_runtimes.cgroups import Limits
+from agentfense_runtimes.denial import CONNECT, Denial
 from agentfense_runtimes.execution import Interruption, Outcome
-from agentfense_runtimes.gate.judge import OUTSIDE_REASON, Denial
+from agentfense_runtimes.gate.judge import OUTSIDE_REASON
 from agentfense_server.output_capture import Capture
 
 OUTPUT_SEARCHED_BYTES = 64 * 1024
@@ -60,18 +64,49 @@ def error_for(
             "Remove files, which is still allowed, or raise ResourceLimits(disk_bytes=..., disk_files=...)."
         )
         return ResourceLimitExceededError(*passed, hint=hint, **after)
-    if raise_on_denial:
-        for denial in reversed(outcome.denials):
-            if is_named(denial, stderr_end):
-                return PermissionDeniedError(
-                    message=f"Permission denied: cannot {denial.operation} {denial.path}: {denial.reason}",
-                    operation=denial.operation,
-                    path=denial.path,
-                    rule=denial.rule,
-                    hint=_hint(denial),
-                    **after,
-                )
-    return None
+    return _denial_error(outcome.denials, after) if raise_on_denial else None
+
+
+def _denial_error(denials: list[Denial], after: dict[str, Any]) -> PermissionDeniedError | None:
+    """Tools do not reliably name a host that they could not reach, so any refused connection counts."""
+    causes = [each for each in denials if each.operation == CONNECT or is_named(each, after["stderr"])]
+    if not causes:
+        return None
+    # A grant would not help a command that has also failed on a path that is plainly denied.
+    denial = max(reversed(causes), key=lambda each: 1 if each.needs else 2 * (each.operation != CONNECT))
+    verb = "connect to" if denial.operation == CONNECT else denial.operation
+    after |= {
+        "message": f"Permission denied: cannot {verb} {denial.path}: {denial.reason}",
+        "operation": denial.operation,
+        "path": denial.path,
+        "rule": denial.rule,
+    }
+    if denial.needs:
+        needed = _needed(causes)
+        arguments = ", ".join(f"{name}={list(items)}" for name, items in needed.items() if items)
+        hint = (
+            f"Have an approver call sandbox.grant(command, {arguments}), and run it again with grant=token."
+        )
+        return GrantRequiredError(**needed, **after, hint=hint)
+    if denial.operation != CONNECT:
+        return PermissionDeniedError(hint=_hint(denial), **after)
+    entries = dict.fromkeys(each.as_written for each in causes if each.as_written)
+    hint = (
+        f"Ask the operator to add {', '.join(list(entries)[:10])} to allow in the sandbox's network profile."
+    )
+    return NetworkTargetDeniedError(
+        **Target.parse(denial.path)._asdict(), **after, hint=hint if entries else ""
+    )
+
+
+def _needed(denials: list[Denial]) -> dict[str, tuple[str, ...]]:
+    needed: dict[str, dict[str, None]] = {"hosts": {}, "write": {}, "read": {}}
+    for denial in denials:
+        if denial.needs == CONNECT:
+            needed["hosts"][denial.as_written] = None
+        elif denial.needs:
+            needed[denial.needs][denial.path.removeprefix(f"{layout.WORKSPACE}/")] = None
+    return {name: tuple(items) for name, items in needed.items()}
 
 
 def is_named(denial: Denial, stderr: str) -> bool:

@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import OutputLimitError, SandboxError, SessionClosedError
 from agentfense_runtimes.execution import Execution, Interruption, Outcome
-from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_runtimes.output_pipes import Stream
 from agentfense_server.api import Call, wire_text
 from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, error_for
@@ -30,7 +29,7 @@ Captures = dict[Stream, Capture]
 class CommandRun:
     sandbox: Sandbox
     command: str
-    begin: Callable[[LiveSandbox], Execution]
+    begin: Callable[[], AbstractContextManager[Execution]]
     context: Call | None
     """The call whose end cancels the command."""
     raise_on_denial: bool
@@ -83,7 +82,7 @@ class CommandRun:
 
     @contextmanager
     def _running(self) -> Iterator[Execution]:
-        with self.sandbox.execution(self.begin) as execution:
+        with self.begin() as execution:
             self.execution = execution
             self.sandbox.audit("command", command=self.command, session=self.session_id or None)
 
@@ -115,6 +114,7 @@ class CommandRun:
                 path=wire_text(denial.path[:4096]),
                 reason=wire_text(denial.reason[:_MAX_TEXT_LENGTH]),
                 rule=denial.rule and denial.rule[:_MAX_TEXT_LENGTH],
+                needs=denial.needs,
             )
         if self.exact_output_limit is not None:
             result.peak_memory_bytes = outcome.usage.peak_memory_bytes

@@ -1,17 +1,17 @@
 """The server's settings: each key with its type and default."""
 
 import ipaddress
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, model_validator
 
-from agentfense_policies.documents import AnyCase, Section
+from agentfense_policies.documents import AnyCase, Listed, Section, Structured
 from agentfense_policies.units import parse_bytes, parse_seconds
 from agentfense_server.access.principal import DEFAULT_TENANT, USUAL_SCOPES, Scope
+from agentfense_server.network_settings import NO_NETWORK, Network, ProfileName
 
 MIN_MEMORY_BYTES = 6 << 20
 MIN_CPU_QUOTA = 1000
@@ -33,6 +33,12 @@ def _address(address: str) -> str:
     raise ValueError(f"{address!r} is not an address such as localhost:9000, 192.0.2.1:9000 or :9000")
 
 
+def _not_blank(value: object) -> object:
+    if value is None:
+        raise ValueError("it is blank: write [] for none, or leave it out for all")
+    return value
+
+
 def _zero_or_at_least(least: int) -> AfterValidator:
     def check(value: int) -> int:
         if value and value < least:
@@ -42,7 +48,6 @@ def _zero_or_at_least(least: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-_List = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 Seconds = Annotated[float, _if_text(parse_seconds), Field(ge=0, le=1e9)]
 Bytes = Annotated[int, _if_text(parse_bytes)]
 Address = Annotated[str, AfterValidator(_address)]
@@ -51,7 +56,6 @@ OnDenial = Literal["error", "result"]
 
 TENANT_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 Tenant = Annotated[str, Field(pattern=f"^{TENANT_PATTERN}$")]
-_Structured = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
 
 class Tls(Section):
@@ -75,7 +79,7 @@ class Tls(Section):
 
 class Entitlement(Section):
     tenant: Tenant = DEFAULT_TENANT
-    scopes: Annotated[frozenset[Annotated[Scope, AnyCase]], _List] = USUAL_SCOPES
+    scopes: Annotated[frozenset[Annotated[Scope, AnyCase]], Listed] = USUAL_SCOPES
 
 
 class TrustedNetwork(Entitlement):
@@ -84,9 +88,9 @@ class TrustedNetwork(Entitlement):
 
 class Access(Section):
     group: str = "agentfense"
-    uids: Annotated[frozenset[int], _List] = frozenset()
-    certificates: Annotated[dict[str, Entitlement], _Structured] = Field(default_factory=dict)
-    trusted_networks: Annotated[tuple[TrustedNetwork, ...], _Structured] = ()
+    uids: Annotated[frozenset[int], Listed] = frozenset()
+    certificates: Annotated[dict[str, Entitlement], Structured] = Field(default_factory=dict)
+    trusted_networks: Annotated[tuple[TrustedNetwork, ...], Structured] = ()
 
 
 class TenantQuotas(Section):
@@ -95,10 +99,15 @@ class TenantQuotas(Section):
     max_commands: int = Field(default=1000, ge=0)
     max_codebases: int = Field(default=20_000, ge=0)
     max_storage: Bytes = Field(default=0, ge=0)
+    network_profiles: Annotated[tuple[ProfileName, ...] | None, Listed, BeforeValidator(_not_blank)] = None
 
 
 class Tenants(TenantQuotas):
-    overrides: Annotated[dict[Tenant, TenantQuotas], _Structured] = Field(default_factory=dict)
+    overrides: Annotated[dict[Tenant, TenantQuotas], Structured] = Field(default_factory=dict)
+
+    def setting(self, tenant: str, name: str) -> Any:
+        own = self.overrides.get(tenant)
+        return getattr(own if own and name in own.model_fields_set else self, name)
 
 
 class AuditLog(Section):
@@ -111,7 +120,7 @@ class Server(Section):
     drain_timeout: Seconds = 30
     grpc_addr: Address = "localhost:9000"
     http_addr: Address = "localhost:8080"
-    allowed_hosts: Annotated[tuple[Annotated[str, AnyCase], ...], _List] = ()
+    allowed_hosts: Annotated[tuple[Annotated[str, AnyCase], ...], Listed] = ()
 
 
 class Storage(Section):
@@ -126,7 +135,7 @@ class Storage(Section):
 class Docker(Section):
     host: str = ""
     default_image: str = ""
-    allowed_images: Annotated[tuple[str, ...], _List] = ("**",)
+    allowed_images: Annotated[tuple[str, ...], Listed] = ("**",)
     network_mode: Annotated[Literal["none", "bridge", "host"], AnyCase] = "none"
     enable_networking: bool = False
     default_memory: Annotated[Bytes, _zero_or_at_least(MIN_MEMORY_BYTES)] = 0
@@ -177,7 +186,7 @@ class Exec(Section):
 
 
 class Policies(Section):
-    preset_dirs: Annotated[tuple[Path, ...], _List] = ()
+    preset_dirs: Annotated[tuple[Path, ...], Listed] = ()
 
 
 class Logging(Section):
@@ -192,8 +201,25 @@ class Config(Section):
     audit: AuditLog = AuditLog()
     storage: Storage = Storage()
     runtime: Runtime = Runtime()
+    network: Network = Network()
     limits: DefaultLimits = DefaultLimits()
     sandbox: Sandboxes = Sandboxes()
     exec: Exec = Exec()
     policies: Policies = Policies()
     logging: Logging = Logging()
+
+    @property
+    def network_in_force(self) -> Network:
+        return self.network.with_public_internet() if self.runtime.docker.enable_networking else self.network
+
+    @model_validator(mode="after")
+    def _names_known_profiles(self) -> Self:
+        network = self.network_in_force
+        if NO_NETWORK in network.profiles:
+            raise ValueError(f"network.profiles cannot define {NO_NETWORK!r}, which is no network at all")
+        named = {network.default_profile}.union(
+            *(each.network_profiles or () for each in (self.tenants, *self.tenants.overrides.values()))
+        )
+        if unknown := named - {NO_NETWORK, *network.profiles}:
+            raise ValueError(f"network.profiles has no {min(unknown)!r}")
+        return self

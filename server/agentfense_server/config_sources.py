@@ -55,7 +55,7 @@ def _without_blanks(document: Any) -> Any:
         if value is None and key in (*Config.model_fields, "docker", "tls")
         else _without_blanks(value)
         for key, value in document.items()
-        if value != "" or not any(known.endswith(f".{key}") for known in keys())
+        if value != "" or key == "network_profiles" or not any(known.endswith(f".{key}") for known in keys())
     }
 
 

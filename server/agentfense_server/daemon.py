@@ -21,10 +21,10 @@ from agentfense_runtimes.docker_runtime import Docker
 from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.host_cgroup import server_cgroup
 from agentfense_runtimes.launcher import Launcher
+from agentfense_runtimes.network import socket_owner
 from agentfense_runtimes.processes import Host
 from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_server import metrics
-from agentfense_server.access import socket_owner
 from agentfense_server.access.door import Door
 from agentfense_server.access.quotas import Quotas
 from agentfense_server.access.tokens import Tokens
@@ -37,8 +37,12 @@ from agentfense_server.database import Database
 from agentfense_server.disk_watch import DiskWatch, reserve_of
 from agentfense_server.durability import Syncer, has_rebooted
 from agentfense_server.folders import Folder, Folders, claimed_folders
+from agentfense_server.forward_service import ForwardService
+from agentfense_server.grant_service import GrantService
+from agentfense_server.grants import Grants
 from agentfense_server.host_trial import check_by_trial
 from agentfense_server.listeners import listen
+from agentfense_server.networks import Networks
 from agentfense_server.observation_service import ObservationService
 from agentfense_server.sandbox import Surroundings, status_name
 from agentfense_server.sandbox_file_service import SandboxFileService
@@ -53,6 +57,7 @@ log = logging.getLogger(__name__)
 def serve(config: Config) -> None:
     """Returns after SIGTERM or SIGINT, once every sandbox is stopped and published."""
     presets = Presets(config.policies.preset_dirs)
+    networks, quotas = Networks(config), Quotas(config.tenants)
     socket_owner.check_available()
     with ExitStack() as parts:
         stop_requested = _prepare_process()
@@ -65,16 +70,21 @@ def serve(config: Config) -> None:
             closing(Audit(folders.data.path, config.audit.retention, config.audit.max_size))
         )
         host, runtimes = _confinement(parts, config, folders.work, instance)
-        codebases, sandboxes = _state(parts, config, folders, database, audit, host, runtimes)
+        codebases, sandboxes = _state(
+            parts, config, folders, database, audit, quotas, networks, host, runtimes
+        )
+        grants = Grants(database)
         services = (
             CodebaseService(codebases, sandboxes),
-            SandboxService(sandboxes, config, presets),
+            SandboxService(sandboxes, grants, config, presets),
+            GrantService(sandboxes, grants, config),
+            ForwardService(sandboxes, quotas),
             SandboxFileService(sandboxes),
             ObservationService(sandboxes, audit),
         )
         door = Door(config.access, parts.enter_context(closing(Tokens(folders.data.path))))
         api = Api(services, door, _tenant_lookups(codebases, sandboxes), audit)
-        addresses = listen(parts, config.server, api)
+        addresses = listen(parts, config.server, api, networks.dialler.own_ports)
         parts.callback(sandboxes.stop_all)
         parts.callback(api.drain, config.server.drain_timeout)
         # A codebase is a great many small tuples with no cycles, which the collector would keep visiting.
@@ -101,8 +111,6 @@ def _confinement(
     work.trash.discard(work.path / "trial")
     docker = Docker(settings.docker.host, settings.docker.allowed_images, instance, settings.uid)
     docker.remove_leftovers()
-    if settings.docker.enable_networking:
-        log.warning("runtime.docker.enable_networking has no effect: sandboxes have no network")
     return host, {sandbox_pb2.RUNTIME_TYPE_BWRAP: bubblewrap, sandbox_pb2.RUNTIME_TYPE_DOCKER: docker}
 
 
@@ -112,11 +120,13 @@ def _state(
     folders: Folders,
     database: Database,
     audit: Audit,
+    quotas: Quotas,
+    networks: Networks,
     host: Host,
     runtimes: dict[int, Runtime],
 ) -> tuple[Codebases, Sandboxes]:
     """Opening them is also the recovery from a crash."""
-    store, work, quotas = folders.codebases, folders.work, Quotas(config.tenants)
+    store, work = folders.codebases, folders.work
     if has_rebooted(database):
         set_workspaces_aside(database, work.path)
     parts.callback(_note_orderly_end, database, folders)
@@ -141,7 +151,7 @@ def _state(
         host.uid,
         disks,
     )
-    around = Surroundings(host, runtimes, storage, audit, quotas, codebases.is_over_quota)
+    around = Surroundings(host, runtimes, storage, audit, quotas, networks, codebases.is_over_quota)
     sandboxes = Sandboxes(around, codebases, config.sandbox.max_per_user)
     parts.callback(sandboxes.stop_all)  # For a start that was still under way when the others were stopped.
 

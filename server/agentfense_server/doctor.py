@@ -56,7 +56,7 @@ class Doctor:
         return f"Linux {platform.release()}"
 
     def _socket_owners(self) -> str:
-        from agentfense_server.access.socket_owner import check_available
+        from agentfense_runtimes.network.socket_owner import check_available
 
         check_available()
         return "sock_diag answers"

@@ -18,8 +18,8 @@ from grpc_status import rpc_status
 from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_proto.pool import POOL, adopt
+from agentfense_runtimes.network.socket_owner import Address
 from agentfense_server.access.door import Peer, parsed_address
-from agentfense_server.access.socket_owner import Address
 from agentfense_server.api import MAX_CALLS_AT_ONCE, MAX_REQUEST_BYTES, Api, as_sandbox_error
 from agentfense_server.listening import Listening, cannot_listen, with_port
 

@@ -1,6 +1,7 @@
 """Proves that this host confines, before the server takes any call."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from agentfense_policies.policy import policy_for
@@ -11,6 +12,7 @@ from agentfense_runtimes.command import Command
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.launcher import LaunchError
 from agentfense_runtimes.live_sandbox import LiveSandbox
+from agentfense_runtimes.private_folders import mount_private
 from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_runtimes.workspace.placement import Placement
@@ -57,7 +59,14 @@ def check_by_trial(host: Host, runtime: Runtime, folder: Path) -> None:
         with (
             closing(workspace),
             closing(
-                LiveSandbox(host, runtime, Request("trial", "", limits), folder, workspace, Hooks())
+                LiveSandbox(
+                    host,
+                    runtime,
+                    Request("trial", "", limits),
+                    partial(mount_private, folder, host.uid),
+                    workspace,
+                    Hooks(),
+                )
             ) as sandbox,
             closing(sandbox.run(probe)) as execution,
         ):

@@ -20,7 +20,8 @@ from agentfense_server.identifiers import identifier
 
 PRESET_LABEL = "agentfense.preset"
 ON_DENIAL_LABEL = "agentfense.on-denial"
-_LABELS = (PRESET_LABEL, ON_DENIAL_LABEL)
+NETWORK_LABEL = "agentfense.network"
+_LABELS = (PRESET_LABEL, ON_DENIAL_LABEL, NETWORK_LABEL)
 _DOCKER = "RUNTIME_TYPE_DOCKER"
 _MAX_LABELS, _MAX_SHORT_TEXT, _MAX_RULES_BYTES = 256, 4096, 1 << 20
 _MAX_ENV_BYTES = 1 << 20
@@ -152,7 +153,11 @@ def seconds(field: str, duration: Duration, longest: float) -> float:
 def _rule(message: common_pb2.PermissionRule) -> Rule:
     try:
         return Rule(
-            message.pattern, Level(message.permission), message.priority, PatternType(message.type or 1)
+            message.pattern,
+            Level(message.permission),
+            message.priority,
+            PatternType(message.type or 1),
+            Level(message.ask or 1),
         )
     except ValueError:
         raise InvalidConfigurationError(
@@ -167,6 +172,7 @@ def rule_message(rule: Rule) -> common_pb2.PermissionRule:
         permission=f"PERMISSION_{rule.level.name}",
         priority=rule.priority,
         type=f"PATTERN_TYPE_{rule.type.name}",
+        ask=None if rule.ask is Level.NONE else f"PERMISSION_{rule.ask.name}",
     )
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from agentfense_policies.network import Profile
 from agentfense_policies.policy import Policy
 from agentfense_proto import common_pb2, sandbox_pb2
 from agentfense_proto.errors import (
@@ -17,12 +18,13 @@ from agentfense_proto.errors import (
     SandboxQuarantinedError,
 )
 from agentfense_runtimes.cgroups import KILL_PATIENCE_SECONDS, Limits
+from agentfense_runtimes.denial import Denial
 from agentfense_runtimes.disk import DiskUse, SandboxDisk
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import Execution, Interruption
-from agentfense_runtimes.gate.judge import Denial
 from agentfense_runtimes.live_sandbox import LiveSandbox, NotEmptyError
-from agentfense_runtimes.private_folders import private_folders
+from agentfense_runtimes.network.proxy import Egress
+from agentfense_runtimes.private_folders import mount_private, private_folders
 from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.workspace.workspace import BLOCK_BYTES, SandboxEndedError, Workspace
@@ -30,6 +32,7 @@ from agentfense_server.access.quotas import Quotas
 from agentfense_server.audit import Audit
 from agentfense_server.codebase import Codebase
 from agentfense_server.named_commands import NamedCommands
+from agentfense_server.networks import Networks
 from agentfense_server.sandbox_files import SandboxFiles
 from agentfense_server.stored_workspace import Storage, StoredWorkspace
 
@@ -61,6 +64,7 @@ class Surroundings:
     storage: Storage
     audit: Audit
     quotas: Quotas
+    networks: Networks
     is_over_storage_quota: Callable[[str], bool]
 
 
@@ -79,7 +83,6 @@ class Sandbox:
         self._around = around
         self._quarantined: LiveSandbox | None = None
         self._denials = 0
-        self._from_others = DiskUse()
         self._discards_changes = False
         self._is_over_storage_quota = False
         self.labels: Mapping[str, str] = dict(record.labels)
@@ -87,14 +90,14 @@ class Sandbox:
         self.workspace = StoredWorkspace(around.storage, record.id, codebase, policy, view)
         self.commands = NamedCommands()
         self.opening_session = threading.Lock()
-        self._host, self._storage, self._policy = around.host, around.storage, policy
+        self._host, self._storage, self.policy = around.host, around.storage, policy
         self._runtime = around.runtimes[record.runtime]
         self._files: SandboxFiles | None = None
         self._record = record
         """Replaced and never changed, so it can be read without the lock."""
         self._expires_ns = record.expires_at.ToNanoseconds() if record.HasField("expires_at") else None
         self._folder = around.storage.sandboxes_folder / record.id
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._running: tuple[LiveSandbox, Workspace] | None = None
         self._is_destroyed = False
 
@@ -107,7 +110,7 @@ class Sandbox:
 
     def record(self) -> sandbox_pb2.Sandbox:
         if (running := self._running) and running[0].has_ended():
-            with self._lock:
+            with self.lock:
                 if self._running is running:
                     log.error("%s: its first process or its container was ended from outside", self.id)
                     with suppress(SandboxQuarantinedError):
@@ -118,13 +121,13 @@ class Sandbox:
         try:
             if self.record().status != RUNNING:
                 self._runtime.prepare(self._record.image)
-            with self._lock:
+            with self.lock:
                 self._check_exists()
                 if self.record().status != RUNNING:
                     self._run()
                 return self._record
         except Exception:
-            with self._lock:
+            with self.lock:
                 if not self._is_destroyed and not self._quarantined and self._record.status != RUNNING:
                     self._halt(ERROR)
             raise
@@ -134,14 +137,15 @@ class Sandbox:
             raise SandboxQuarantinedError(sandbox_id=self.id)
         if self._quarantined:
             self._halt(self._record.status)
+        egress = self.egress(self.network_profile())
         disk, workspace = self._disk, self.workspace.mount()
         request = Request(self.id, self._record.image, self.limits)
         hooks = Hooks(self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
-        live = LiveSandbox(self._host, self._runtime, request, self._folder, workspace, hooks)
-        workspace.has_processes, workspace.on_incoming = live.has_processes, self._make_room_for_others
-        self._from_others = DiskUse()
-        disk.allow(self._from_others)
-        disk.is_in_use, disk.pids = workspace.is_busy, live.cgroup.all_members
+        private = partial(mount_private, self._folder, self._host.uid)
+        live = LiveSandbox(self._host, self._runtime, request, private, workspace, hooks, egress)
+        workspace.has_processes, workspace.on_incoming = live.has_processes, self.make_room_for_others
+        disk.allow(DiskUse(), DiskUse())
+        disk.is_in_use, disk.pids = workspace.is_busy, live.pids
         disk.stop_writers = lambda: live.kill_all(Interruption.DISK_LIMIT)
         self._running, self._denials = (live, workspace), 0
         how = "project quota" if disk.has_quota else "watched"
@@ -156,12 +160,22 @@ class Sandbox:
         limit = DiskUse(self._record.resources.disk_bytes, self._record.resources.disk_files)
         return SandboxDisk(self._folder, limit, project=int(self.id[-8:], 16) >> 2 | 1 << 30)
 
-    def _make_room_for_others(self, size: int, count: int) -> None:
+    def make_room_for_others(self, size: int, count: int) -> None:
         """Each version replaces the one before, so there is never more of them than the codebase holds."""
         entries = len(self.codebase.entries.by_path)
         most = DiskUse(self.codebase.row.size + entries * BLOCK_BYTES, entries)
-        self._from_others = DiskUse(*map(min, self._from_others.plus(DiskUse(size, count)), most))
-        self._disk.allow(self._from_others)
+        self._disk.allow(DiskUse(size, count), most)
+
+    def network_profile(self) -> Profile | None:
+        return self._around.networks.profile(self.tenant, self._record.network)
+
+    def egress(self, profile: Profile | None) -> Egress | None:
+        return self._around.networks.egress(profile, self.audit)
+
+    def running(self) -> LiveSandbox:
+        if (running := self._running) is None or running[0].has_ended():
+            raise self.why_not_running()
+        return running[0]
 
     def audit(self, kind: str, /, **details: object) -> None:
         self._around.audit.record(kind, self.tenant, self.id, **details)
@@ -193,13 +207,13 @@ class Sandbox:
         return self._disk.limit_in_the_way()
 
     def stop(self) -> sandbox_pb2.Sandbox:
-        with self._lock:
+        with self.lock:
             if not self._is_destroyed:
                 self._halt(self._status_at_rest())
             return self._record
 
     def destroy(self, *, discard_changes: bool = False) -> None:
-        with self._lock:
+        with self.lock:
             if self._is_destroyed:
                 return
             discard_changes = self._discards_changes = discard_changes or (
@@ -225,6 +239,12 @@ class Sandbox:
         ):
             yield execution
 
+    @contextmanager
+    def command_under_way(self) -> Iterator[None]:
+        """For one that runs beside the sandbox, but on its quota and its disk."""
+        with self._around.quotas.command_in_flight(self.tenant), self._entered():
+            yield
+
     def open_session(self, identifier: str, shell: str, env: Mapping[str, str]) -> OpenedSession:
         with self._entered() as live:
             session = live.open_session(identifier, shell, env)
@@ -232,15 +252,15 @@ class Sandbox:
 
     def files(self) -> SandboxFiles:
         if self._files is None:
-            with self._lock:
+            with self.lock:
                 self._check_exists()
                 check_room = partial(self._storage.disks.check_room, self._disk)
                 private = private_folders(self._folder, self._host.uid)
-                self._files = SandboxFiles(self.codebase, self._policy, private, self._host.uid, check_room)
+                self._files = SandboxFiles(self.codebase, self.policy, private, self._host.uid, check_room)
         return self._files
 
     def why_not_running(self) -> SandboxError:
-        with self._lock:  # Lets a stop or destroy that is under way finish.
+        with self.lock:  # Lets a stop or destroy that is under way finish.
             if self.is_gone():
                 return SandboxNotFoundError(sandbox_id=self.id)
             status = self.record().status

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 
 from grpc import RpcError
 
@@ -11,13 +12,15 @@ from agentfense_policies.policy_files import Presets
 from agentfense_proto import common_pb2
 from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.errors import SessionClosedError
+from agentfense_runtimes.command import Command
 from agentfense_runtimes.execution import Execution
-from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_server import requests
+from agentfense_server.annex import granted_execution
 from agentfense_server.api import Call
 from agentfense_server.command_run import CommandRun
 from agentfense_server.config import Config
 from agentfense_server.context import caller
+from agentfense_server.grants import Grants
 from agentfense_server.identifiers import identifier
 from agentfense_server.paging import page
 from agentfense_server.sandbox import OpenedSession, Sandbox
@@ -29,7 +32,8 @@ _MAX_WAIT_SECONDS = 60
 class SandboxService:
     descriptor = pb.DESCRIPTOR.services_by_name["SandboxService"]
 
-    def __init__(self, sandboxes: Sandboxes, config: Config, presets: Presets) -> None:
+    def __init__(self, sandboxes: Sandboxes, grants: Grants, config: Config, presets: Presets) -> None:
+        self._grants = grants
         self._sandboxes, self._config, self._presets = sandboxes, config, presets
 
     def CreateSandbox(self, request: pb.CreateSandboxRequest, _: Call) -> pb.Sandbox:
@@ -99,7 +103,7 @@ class SandboxService:
             stdin=_stdin(inputs, context, ended),
             terminal_size=size,
         )
-        run = self._run(sandbox, request, lambda live: live.run(command), context)
+        run = self._direct(sandbox, request, command, context)
         try:
             with sandbox.commands.while_running(request.command_id, run):
                 yield from run.stream(announce_start=True)
@@ -110,7 +114,7 @@ class SandboxService:
         request.exact.SetInParent()
         sandbox = self._sandboxes.get(request.sandbox_id)
         command = requests.command(request, self._config, is_named=True)
-        run = self._run(sandbox, request, lambda live: live.run(command), None)
+        run = self._direct(sandbox, request, command, None)
         sandbox.commands.start_in_background(request.command_id, run)
         return common_pb2.Empty()
 
@@ -137,8 +141,16 @@ class SandboxService:
 
     def _command(self, request: pb.ExecRequest, context: Call) -> CommandRun:
         sandbox = self._sandboxes.get(request.sandbox_id)
-        command = requests.command(request, self._config)
-        return self._run(sandbox, request, lambda live: live.run(command), context)
+        return self._direct(sandbox, request, requests.command(request, self._config), context)
+
+    def _direct(
+        self, sandbox: Sandbox, request: pb.ExecRequest, command: Command, context: Call | None
+    ) -> CommandRun:
+        begin = partial(sandbox.execution, lambda live: live.run(command))
+        if request.grant:
+            spend = partial(self._grants.spend, sandbox, request.grant, command)
+            begin = partial(granted_execution, sandbox, command, spend)
+        return self._run(sandbox, request, begin, context)
 
     def _session_command(self, request: pb.SessionExecRequest, context: Call) -> CommandRun:
         opened = self._sandboxes.session(request.session_id)
@@ -147,9 +159,8 @@ class SandboxService:
             raise SessionClosedError(session.id)
         text = requests.text_without_nul("command", request.command)
         timeout, measure = requests.timeout(request.timeout, self._config), request.HasField("exact")
-        run = self._run(
-            opened.sandbox, request, lambda _: session.run(text, timeout, measure=measure), context
-        )
+        begin = partial(opened.sandbox.execution, lambda _: session.run(text, timeout, measure=measure))
+        run = self._run(opened.sandbox, request, begin, context)
         run.session_id = session.id
         return run
 
@@ -157,7 +168,7 @@ class SandboxService:
         self,
         sandbox: Sandbox,
         request: pb.ExecRequest | pb.SessionExecRequest,
-        begin: Callable[[LiveSandbox], Execution],
+        begin: Callable[[], AbstractContextManager[Execution]],
         context: Call | None,
     ) -> CommandRun:
         on_denial = sandbox.labels.get(requests.ON_DENIAL_LABEL, self._config.exec.on_denial)

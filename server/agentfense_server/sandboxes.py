@@ -16,7 +16,7 @@ from agentfense_proto.errors import (
 from agentfense_runtimes.workspace.records import FOLDER
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
-from agentfense_server.requests import policy_of
+from agentfense_server.requests import NETWORK_LABEL, policy_of
 from agentfense_server.sandbox import OpenedSession, Sandbox, Surroundings
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ class Sandboxes:
         self._sessions_of: dict[str, list[OpenedSession]] = {}
         self._sessions_lock = threading.Lock()
         storage.sandboxes_folder.mkdir(exist_ok=True)
+        storage.database.write("DELETE FROM manifests WHERE sandbox_id NOT IN (SELECT id FROM sandboxes)")
         for number, stored, view in storage.database.rows("SELECT number, record, view FROM sandboxes"):
             record = sandbox_pb2.Sandbox.FromString(stored)
             codebase, policy = codebases.get(record.codebase_id), policy_of(record.permissions)
@@ -53,6 +54,7 @@ class Sandboxes:
     def create(self, record: sandbox_pb2.Sandbox) -> Sandbox:
         policy = policy_of(record.permissions)
         codebase = self._codebases.get(record.codebase_id)
+        record.network = self._around.networks.choose(codebase.row.tenant, record.labels.get(NETWORK_LABEL))
         with codebase.sharing.published("workspace", beneath=False), self._admitting:
             codebase.check_exists()
             if record.id in self._by_id:
@@ -70,6 +72,7 @@ class Sandboxes:
             codebase=codebase.id,
             rules=len(policy.rules),
             image=record.image or None,
+            network=record.network,
         )
         return sandbox
 

@@ -2,8 +2,8 @@
 
 # Paths are BLOBs, because a command may make names that are not UTF-8.
 _VERSION_1 = """
-CREATE TABLE instance (id TEXT NOT NULL, boot_id TEXT NOT NULL);
-INSERT INTO instance VALUES (lower(hex(randomblob(6))), '');
+CREATE TABLE instance (id TEXT NOT NULL, boot_id TEXT NOT NULL, grant_key BLOB);
+INSERT INTO instance VALUES (lower(hex(randomblob(6))), '', NULL);
 CREATE TABLE codebases (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -47,6 +47,7 @@ CREATE TABLE sandboxes (
     record BLOB NOT NULL,  -- A sandbox.v1.Sandbox message.
     view TEXT NOT NULL  -- The view under its workspace. Empty once all its changes are published.
 );
+CREATE TABLE spent_grants (id TEXT PRIMARY KEY, expires_ns INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE manifests (
     sandbox_id TEXT NOT NULL,
     path BLOB NOT NULL,

@@ -54,9 +54,12 @@ class StoredWorkspace:
         self.view = view
         """Empty unless there is an upper folder that may hold changes."""
         self._storage, self._sandbox_id, self._codebase = storage, sandbox_id, codebase
-        self._placement = Placement(policy, codebase.blobs, storage.uid)
+        self._placement = self._view_placement = Placement(policy, codebase.blobs, storage.uid)
+        self._annexes: set[StoredWorkspace] = set()
         self._folder = storage.sandboxes_folder / sandbox_id / "overlay"
         self._mounted: Workspace | None = None
+        if view:
+            storage.trash.discard(self._folder.with_name("annexes"))
         if view and not self._folder.exists():  # As when storage.mount_path is in /tmp.
             log.error("%s: its workspace is gone, with whatever was not yet published", sandbox_id)
             self._forget()
@@ -69,8 +72,24 @@ class StoredWorkspace:
                 self._mounted.remount()
             return self._mounted
 
+    def annex(self, name: str, raised: Policy) -> "StoredWorkspace":
+        """For a granted command. It shares this one's view, and does not outlast the server."""
+        annex = StoredWorkspace(
+            self._storage, f"{self._sandbox_id}/annexes/{name}", self._codebase, raised, ""
+        )
+        annex._view_placement = self._placement
+        self._annexes.add(annex)
+        return annex
+
+    def close_annex(self, annex: "StoredWorkspace", *, discard_changes: bool = False) -> None:
+        annex.unmount(discard_changes=discard_changes)
+        self._annexes.discard(annex)
+        self._storage.trash.discard(annex._folder.parent)
+
     def unmount(self, *, discard_changes: bool) -> None:
         """Publishes first. If that fails, the workspace stays as it is, so nothing is lost."""
+        for annex in list(self._annexes):
+            self.close_annex(annex, discard_changes=discard_changes)
         if not self.view:
             return
         workspace, storage = self._mounted or self.mount(), self._storage
@@ -90,7 +109,7 @@ class StoredWorkspace:
     def _mount_new(self) -> Workspace:
         storage = self._storage
         storage.trash.discard(self._folder)
-        view = storage.views.acquire(self._codebase, self._placement)
+        view = storage.views.acquire(self._codebase, self._view_placement)
         try:
             workspace = Workspace(self._sandbox_id, self._codebase, self._placement, view, self._folder, {})
             try:

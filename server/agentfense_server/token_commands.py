@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser, common: argparse.ArgumentPars
     create = actions.add_parser("create", parents=[common], help="make a token and print it, once")
     create.add_argument("--tenant", required=True, type=_tenant)
     usual = ",".join(sorted(USUAL_SCOPES))
-    create.add_argument("--scopes", type=_scopes, default=usual, help=f"default {usual}; there is also admin")
+    create.add_argument(
+        "--scopes", type=_scopes, default=usual, help=f"default {usual}; there are also approve and admin"
+    )
     create.add_argument("--name", default="", help="a note of whose it is")
     create.add_argument("--expires-in", type=parse_seconds, metavar="DURATION")
     actions.add_parser("list", parents=[common])

@@ -1,6 +1,5 @@
 """Joins this process's input, output, signals and terminal to a command in a sandbox."""
 
-import errno
 import os
 import queue
 import select
@@ -9,35 +8,77 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
+import click
+
 from agentfense_client.cli.base import Invocation
+from agentfense_client.cli.keyboard import OwnInput, can_ask, confirmed
 from agentfense_client.client import Interaction
+from agentfense_client.commands import Event
 from agentfense_client.types import ExecResult
-from agentfense_proto.errors import CommandTimeoutError, SandboxError, TerminalUnavailableError
+from agentfense_proto.error_text import printable
+from agentfense_proto.errors import (
+    CommandTimeoutError,
+    GrantRequiredError,
+    SandboxError,
+    TerminalUnavailableError,
+)
 
 FAILED, TIMED_OUT, BROKEN_PIPE = 125, 124, 141
 _PRESSES_TO_KILL = 3
+_PLAIN_TEXT = "\x1b\\\x1b[0m\x1b(B\x0f"
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
 
 def run_attached(invocation: Invocation, sandbox_id: str, command: str, **options: Any) -> int:
     """Returns the exit code for this process."""
-    client = invocation.client
-    interaction = client.interact(sandbox_id, command, _own_input(), **options)
-    try:
-        with _forwarding(interaction, has_terminal=False):
-            result = interaction.result() if invocation.as_json else _show_output(interaction)
-    except BrokenPipeError:
-        return BROKEN_PIPE
-    except SandboxError as error:
-        invocation.show_error(error, output_was_shown=True)
-        if isinstance(error, CommandTimeoutError):
-            return TIMED_OUT
-        return (error.result and error.result.exit_code) or FAILED
-    invocation.show(result)
-    return result.exit_code
+    client, grant = invocation.client, None
+    needed: dict[str, Any] = {"hosts": [], "write": [], "read": []}
+    while True:
+        try:
+            if grant:
+                result = _show_output(client.stream(sandbox_id, command, grant=grant, **options))
+            else:
+                interaction = client.interact(sandbox_id, command, stdin := OwnInput(), **options)
+                with closing(stdin), _forwarding(interaction, has_terminal=False):
+                    result = (
+                        interaction.result() if invocation.as_json else _show_output(interaction.events())
+                    )
+        except BrokenPipeError:
+            return BROKEN_PIPE
+        except SandboxError as error:
+            if (
+                isinstance(error, GrantRequiredError)
+                and not invocation.as_json
+                and _is_approved(error, needed)
+            ):
+                bound = {name: options[name] for name in ("env", "workdir")}
+                grant = client.grant(sandbox_id, command, **needed, **bound)
+                continue
+            invocation.show_error(error, output_was_shown=True)
+            if isinstance(error, CommandTimeoutError):
+                return TIMED_OUT
+            return (error.result and error.result.exit_code) or FAILED
+        invocation.show(result)
+        return result.exit_code
+
+
+def _is_approved(error: GrantRequiredError, needed: dict[str, list[str]]) -> bool:
+    """Adds to `needed`, since a command may get further each time."""
+    new = {
+        name: [item for item in getattr(error, name) if item not in items] for name, items in needed.items()
+    }
+    if not (can_ask() and any(new.values())):
+        return False
+    # The command's output may have left the terminal hiding text, or drawing it in other letters.
+    click.echo(f"{_PLAIN_TEXT}agentfense: the command needs a grant to", err=True)
+    for name, verb in (("hosts", "connect to"), ("write", "write"), ("read", "read")):
+        needed[name] += new[name]
+        for item in needed[name]:
+            click.echo(f"  {verb} {printable(item)}", err=True)
+    return confirmed("Run it again with that, once?")
 
 
 def check_terminal() -> None:
@@ -51,29 +92,13 @@ def check_terminal() -> None:
 
 def run_in_terminal(invocation: Invocation, sandbox_id: str, command: str) -> int:
     env = {"TERM": os.environ.get("TERM", "xterm")}
-    interaction = invocation.client.interact(sandbox_id, command, _own_input(), env, terminal_size=_size())
+    interaction = invocation.client.interact(sandbox_id, command, OwnInput(), env, terminal_size=_size())
     with _raw_terminal(), _forwarding(interaction, has_terminal=True):
-        return _show_output(interaction).exit_code
+        return _show_output(interaction.events()).exit_code
 
 
-def _own_input() -> Iterator[bytes]:
-    while True:
-        try:
-            data = os.read(0, 1 << 19)
-        except BlockingIOError:  # Whoever started this process left its input non-blocking.
-            select.select([0], [], [])
-            continue
-        except OSError as error:
-            if error.errno not in (errno.EBADF, errno.EIO):  # Closed, or a terminal that has hung up.
-                raise
-            return
-        if not data:
-            return
-        yield data
-
-
-def _show_output(interaction: Interaction) -> ExecResult:
-    for event in interaction.events():
+def _show_output(events: Iterator[Event]) -> ExecResult:
+    for event in events:
         if isinstance(event, ExecResult):
             return event
         descriptor, rest = 1 if event.stream == "stdout" else 2, memoryview(event.data)

@@ -53,6 +53,7 @@ def sandbox_options(command: F) -> F:
         click.option("--pids", type=click.IntRange(1), help="The limit on processes and threads."),
         click.option("--cpus", type=_cores, help="The CPU quota, in cores."),
         click.option("--memory", type=parse_bytes, metavar="SIZE", help="Such as 512m."),
+        click.option("--network", metavar="PROFILE", help="One of the server's network profiles."),
         click.option("--label", "labels", multiple=True, callback=name_value_pairs, metavar="NAME=VALUE"),
     ):
         command = option(command)
@@ -75,7 +76,13 @@ def rules_in(policy: Path | None) -> list[PermissionRule]:
     from agentfense_policies.policy_files import read_policy
 
     return [
-        PermissionRule(rule.pattern, Permission[rule.level.name], PatternType[rule.type.name], rule.priority)
+        PermissionRule(
+            rule.pattern,
+            Permission[rule.level.name],
+            PatternType[rule.type.name],
+            rule.priority,
+            Permission[rule.ask.name] if rule.ask > rule.level else None,
+        )
         for rule in read_policy(policy)
     ]
 
@@ -90,6 +97,7 @@ class NewSandbox:
     pids: int | None
     disk: int | None
     expires_in: float | None
+    network: str | None
 
     def on_folder(self, invocation: Invocation, folder: Path) -> Sandbox:
         latest = [Transfer()]
@@ -116,5 +124,6 @@ class NewSandbox:
             "endpoint": invocation.endpoint,
             "secure": Credentials.from_environment(),
             "labels": self.labels,
+            "network": self.network,
             "expires_in": timedelta(seconds=self.expires_in or 0),
         }

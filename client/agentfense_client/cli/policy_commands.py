@@ -10,6 +10,7 @@ from agentfense_client.cli.new_sandbox import FOLDER, chosen_preset, policy_opti
 from agentfense_client.ignore_rules import IgnoreRules
 from agentfense_client.local_tree import walk
 from agentfense_client.presets import get_preset
+from agentfense_client.types import Permission, PermissionRule
 from agentfense_policies.rules import Level, PatternType, Rule
 from agentfense_proto.error_text import printable
 
@@ -33,6 +34,11 @@ class Explanation:
     rules_that_never_win: list[str]
 
 
+def as_policy_rule(rule: PermissionRule) -> Rule:
+    level, ask = (Level[each.name] for each in (rule.permission, rule.ask or Permission.NONE))
+    return Rule(rule.pattern, level, rule.priority, PatternType[rule.type.name], ask)
+
+
 def explanation(folder: Path, rules: list[Rule]) -> Explanation:
     from agentfense_policies.policy import Policy
 
@@ -43,7 +49,7 @@ def explanation(folder: Path, rules: list[Rule]) -> Explanation:
     for entry in sorted(walk(folder, IgnoreRules.starting_with(None)), key=lambda each: each.path.split("/")):
         matched.update(decided.matching(entry.path))
         winners.add(decided.winner(entry.path))
-        level, rule = decided.decide(entry.path)
+        level, rule, _ = decided.decide(entry.path)
         is_dir = entry.found.is_dir(follow_symlinks=False)
         paths.append(
             ExplainedPath(entry.path, is_dir, level.name.lower(), rule and str(rule), entry.is_ignored)
@@ -92,9 +98,6 @@ def policy() -> None:
 def explain(invocation: Invocation, folder: Path, preset: str | None, policy: Path | None) -> None:
     """Draw FOLDER with each path's level and the rule that decided it."""
     name = chosen_preset(preset, policy)
-    rules = [
-        Rule(rule.pattern, Level[rule.permission.name], rule.priority, PatternType[rule.type.name])
-        for rule in (get_preset(name) if name else []) + rules_in(policy)
-    ]
+    rules = [as_policy_rule(rule) for rule in (get_preset(name) if name else []) + rules_in(policy)]
     explained = explanation(folder, rules)
     invocation.show(explained, "" if invocation.as_json else _drawn(explained, str(folder)))

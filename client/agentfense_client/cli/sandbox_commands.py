@@ -1,5 +1,6 @@
 """Commands on sandboxes."""
 
+import queue
 import shlex
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from agentfense_client.cli.base import Command, Invocation, complete_codebase, c
 from agentfense_client.cli.new_sandbox import FOLDER, NewSandbox, name_value_pairs, sandbox_options
 from agentfense_client.sandbox import Sandbox
 from agentfense_policies.units import parse_seconds
+from agentfense_proto.errors import SandboxError
 
 _OWNS_CODEBASE = "cli.owns-codebase"
 
@@ -188,4 +190,20 @@ def rm(invocation: Invocation, sandboxes: tuple[str, ...], keep_codebase: bool) 
     invocation.show(sandboxes)
 
 
-COMMANDS = (run, execute, shell, create, ls, cp, start, stop, rm)
+@click.command(cls=Command, short_help="Reach a server that runs in a sandbox.")
+@click.option("--local-port", type=click.IntRange(0, 65_535), help="Default: PORT. 0 is any free one.")
+@click.argument("sandbox", shell_complete=complete_sandbox)
+@click.argument("port", type=click.IntRange(1, 65_535))
+@click.pass_obj
+def forward(invocation: Invocation, sandbox: str, port: int, local_port: int | None) -> None:
+    """Carry connections from this machine's loopback to PORT in SANDBOX, until Ctrl-C."""
+    failures: queue.SimpleQueue[SandboxError] = queue.SimpleQueue()
+    local_port = port if local_port is None else local_port
+    with invocation.client.forward(sandbox, port, local_port, on_error=failures.put) as forwarding:
+        invocation.show({"address": forwarding.address}, forwarding.address)
+        while (error := failures.get()).retryable:
+            invocation.show_error(error)
+        raise error
+
+
+COMMANDS = (run, execute, shell, create, ls, cp, forward, start, stop, rm)

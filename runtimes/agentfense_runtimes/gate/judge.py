@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
-from agentfense_policies.policy import Policy
+from agentfense_policies.policy import Decision, Policy
 from agentfense_policies.rules import Level
 from agentfense_runtimes import kernel, layout
+from agentfense_runtimes.denial import Denial
 from agentfense_runtimes.gate.calls import OPEN_FLAGS_THAT_CHANGE
 from agentfense_runtimes.gate.resolve import Resolved
 
@@ -16,16 +16,6 @@ _ON_DISK = (_WORKSPACE_PREFIX, f"{layout.TMP}/", f"{layout.HOME}/")
 _CHANGING = sum(OPEN_FLAGS_THAT_CHANGE)
 _RENAME_EXCHANGE = 2
 OUTSIDE_REASON = f"only {layout.WORKSPACE}, {layout.TMP} and {layout.HOME} can be written"
-
-
-class Denial(NamedTuple):
-    operation: str
-    path: str
-    reason: str
-    as_written: str
-    rule: str | None = None
-    other_side: str = ""
-    """The source of a rename or link, as written. Some tools name only that."""
 
 
 class DiskFullError(Exception):
@@ -83,7 +73,7 @@ class Judge:
             decision = self._policy.decide(path.removeprefix(_WORKSPACE_PREFIX))
             if decision.level is Level.WRITE:
                 return None
-            return Denial(operation, path, decision.reason, target.as_written, decision.pattern)
+            return _refused(operation, target, decision, Level.WRITE)
         if path == layout.WORKSPACE or f"{path}/".startswith(_WITHOUT_RULES):
             return None
         return Denial(operation, path, OUTSIDE_REASON, target.as_written)
@@ -94,7 +84,7 @@ class Judge:
         decision = self._policy.decide(target.path.removeprefix(_WORKSPACE_PREFIX))
         if decision.level is not Level.VIEW or self._owner_if_folder(target.path) is not None:
             return None
-        return Denial("read", target.path, decision.reason, target.as_written, decision.pattern)
+        return _refused("read", target, decision, Level.READ)
 
     def _carry(self, source: Resolved, target: Resolved) -> Denial | None:
         """A renamed folder carries its children to new names."""
@@ -112,7 +102,7 @@ class Judge:
                 decision = self._policy.decide(folder + child)
                 if decision.level is not Level.WRITE:
                     reason = f"it would move {folder}{child}, where {decision.reason}"
-                    return Denial(operation, side.path, reason, side.as_written, decision.pattern)
+                    return _refused(operation, side, decision, Level.WRITE)._replace(reason=reason)
         return None
 
     def _owner_if_folder(self, path: str) -> int | None:
@@ -140,3 +130,8 @@ class Judge:
                 yield f"{folder}/{name}"
                 if is_folder:
                     pending.append(f"{folder}/{name}")
+
+
+def _refused(operation: str, target: Resolved, decision: Decision, needed: Level) -> Denial:
+    needs = needed.name.lower() if decision.ask >= needed else ""
+    return Denial(operation, target.path, decision.reason, target.as_written, decision.pattern, needs=needs)

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentfense_runtimes import kernel
+from agentfense_runtimes.denial import Denial
 from agentfense_runtimes.gate.calls import Call, PathArgument, watched_calls
-from agentfense_runtimes.gate.judge import Denial, DiskFullError, Judge
+from agentfense_runtimes.gate.judge import DiskFullError, Judge
 from agentfense_runtimes.gate.resolve import Resolved, resolve
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class Listener:
         error = 0
         try:
             if denial := self._decide(self._calls[number], pid, arguments):
-                self._record(denial)
+                self.record(denial)
                 error = errno.EACCES
         except DiskFullError:
             error = errno.EDQUOT
@@ -83,7 +84,7 @@ class Listener:
             self._paid_until += owed
             time.sleep(owed * (1 / self._cpu_share - 1))
 
-    def _record(self, denial: Denial) -> None:
+    def record(self, denial: Denial) -> None:
         if (denial.operation, denial.path) not in self._denials:
             self._on_denial(denial)
         with self._denials_lock:

@@ -4,7 +4,7 @@ import errno
 import os
 import secrets
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 from agentfense_policies.rules import Level
@@ -39,6 +39,25 @@ class CatchUp:
             self._attempt(self._place, path)
         for folder in sorted(self._lost_a_child, reverse=True):
             self._attempt(self._settle_folder, folder)
+
+    def reopen(self, granted: Mapping[str, Level]) -> None:
+        """Places these paths, and all beneath them, anew: the view was built with lower levels for them."""
+        for folder in sorted({"", *(folder for path in granted for folder in ancestors_of(path))}):
+            if (seen := self._manifest.get(folder)) and seen.kind == FOLDER and seen.protected:
+                self._ensure_folder(folder, protected=True)
+        paths = {path for top in granted for path in (top, *self._entries.descendants(top))} - {""}
+        for path in paths:
+            if (
+                (seen := self._manifest.get(path))
+                and seen.protected
+                and self._policy.level(path) > Level.NONE
+            ):
+                self._record(path, seen._replace(entry=None))
+                self._lost_a_child.add(path)
+        for path, level in granted.items():
+            if level is Level.WRITE:
+                self._prepare_ancestors(path, for_protected=False)
+        self.apply(paths)
 
     def _attempt(self, step: Callable[[str], None], path: str) -> None:
         try:

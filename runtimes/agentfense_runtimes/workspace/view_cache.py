@@ -4,7 +4,6 @@ import secrets
 import threading
 from pathlib import Path
 
-from agentfense_policies.rules import Rule
 from agentfense_runtimes.trash import Trash
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import Codebase
@@ -21,13 +20,13 @@ class ViewCache:
         folder.mkdir(exist_ok=True)
         self._folder, self._trash = folder, trash
         self._lock = threading.Lock()
-        self._latest: dict[tuple[Codebase, tuple[Rule, ...]], View] = {}
+        self._latest: dict[tuple[Codebase, object], View] = {}
         """The least recently used comes first."""
         self._recovered: dict[str, View] = {}
 
     def acquire(self, codebase: Codebase, placement: Placement) -> View:
         """Needs the codebase's lock. The view may be a little behind the codebase."""
-        key = (codebase, placement.policy.rules)
+        key = (codebase, placement.policy.key)
         with self._lock:
             view = self._latest.pop(key, None)
             if view is not None:

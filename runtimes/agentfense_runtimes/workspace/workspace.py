@@ -1,9 +1,11 @@
 """One sandbox's files: an overlay on a view, and the manifest that ties it to the codebase."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
+from agentfense_policies.rules import Level
 from agentfense_runtimes import layout
 from agentfense_runtimes.launcher import Mount
 from agentfense_runtimes.workspace.catch_up import CatchUp
@@ -104,10 +106,20 @@ class Workspace:
             outdated = self._find_outdated()
         incoming = [entry for path in outdated if (entry := self._codebase.entries.get(path))]
         self.on_incoming(sum(entry.size + BLOCK_BYTES for entry in incoming), len(incoming))
+        with self._catching_up() as catch_up:
+            catch_up.apply(outdated)
+
+    def reopen(self, granted: Mapping[str, Level]) -> None:
+        """For a workspace whose policy is above that of its view, once it has caught up."""
+        with self._catching_up() as catch_up:
+            catch_up.reopen(granted)
+
+    @contextmanager
+    def _catching_up(self) -> Iterator[CatchUp]:
         with self._overlay.stage() as stage:
             catch_up = CatchUp(self._codebase.entries, self._placement, self._overlay, stage, self._manifest)
             try:
-                catch_up.apply(outdated)
+                yield catch_up
             finally:
                 self.has_view_files |= catch_up.placed_view_file
                 if catch_up.seen:

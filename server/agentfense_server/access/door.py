@@ -5,12 +5,12 @@ import os
 import pwd
 import time
 from functools import lru_cache
-from ipaddress import IPv6Address, ip_address
 from typing import NamedTuple
 
+from agentfense_policies.hosts import plain_address
 from agentfense_proto.errors import AccessDeniedError
+from agentfense_runtimes.network.socket_owner import Address, owner_of
 from agentfense_server.access.principal import DEFAULT_TENANT, USUAL_SCOPES, Principal, Scope
-from agentfense_server.access.socket_owner import Address, owner_of
 from agentfense_server.access.tokens import Tokens
 from agentfense_server.config import Access
 
@@ -29,8 +29,7 @@ class Peer(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def parsed_address(host: str, port: int) -> Address:
-    address = ip_address(host.strip("[]").partition("%")[0])
-    return (address.ipv4_mapped if isinstance(address, IPv6Address) else None) or address, port
+    return plain_address(host.strip("[]").partition("%")[0]), port
 
 
 class Door:
@@ -55,7 +54,7 @@ class Door:
             uid in self._settings.uids
             or _is_in_group(uid, group, int(time.monotonic() // _GROUP_CACHE_SECONDS))
         ):
-            return Principal(f"uid:{uid}", DEFAULT_TENANT, USUAL_SCOPES)
+            return Principal(f"uid:{uid}", DEFAULT_TENANT, USUAL_SCOPES | {Scope.APPROVE})
         for trusted in self._settings.trusted_networks:
             if peer.address[0] in trusted.network:
                 return Principal(f"network:{peer.address[0]}", trusted.tenant, trusted.scopes)

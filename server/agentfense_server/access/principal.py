@@ -11,11 +11,12 @@ class Scope(StrEnum):
     WRITE = "write"
     EXEC = "exec"
     AUDIT = "audit"
+    APPROVE = "approve"
     ADMIN = "admin"
     """Every other scope, over every tenant."""
 
 
-USUAL_SCOPES = frozenset(Scope) - {Scope.ADMIN}
+USUAL_SCOPES = frozenset(Scope) - {Scope.APPROVE, Scope.ADMIN}
 
 _METHODS_BY_SCOPE = {
     Scope.READ: """GetCodebase ListCodebases DownloadFile DownloadTree ListFiles ListKeptVersions GetSandbox
@@ -24,8 +25,9 @@ _METHODS_BY_SCOPE = {
         DestroySandbox""",
     # All that a sandbox's rules confine, so a token with only this scope can be given to an agent.
     Scope.EXEC: """Exec ExecStream Interact StartCommand ReadCommand ControlCommand CreateSession DestroySession
-        SessionExec SessionExecStream ReadSandboxFile ReadSandboxTree WriteSandboxFile ListSandboxFiles""",
+        SessionExec SessionExecStream ReadSandboxFile ReadSandboxTree WriteSandboxFile ListSandboxFiles Forward""",
     Scope.AUDIT: "ReadAudit",
+    Scope.APPROVE: "CreateGrant",
 }
 SCOPE_OF_METHOD = {name: scope for scope, names in _METHODS_BY_SCOPE.items() for name in names.split()}
 # A client cannot open a sandbox without these, and they show no file.

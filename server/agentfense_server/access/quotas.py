@@ -17,8 +17,7 @@ class Quotas:
 
     def limit(self, tenant: str, name: str) -> int:
         """0 is no limit."""
-        own = self._settings.overrides.get(tenant)
-        return int(getattr(own if own and name in own.model_fields_set else self._settings, name))
+        return int(self._settings.setting(tenant, name))
 
     def check(self, tenant: str, name: str, wanted: int) -> None:
         if 0 < (limit := self.limit(tenant, name)) < wanted:

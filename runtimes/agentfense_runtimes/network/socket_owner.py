@@ -4,12 +4,14 @@ import os
 import socket
 import struct
 from ipaddress import IPv4Address, IPv6Address
+from typing import NamedTuple
 
 from agentfense_proto.errors import HostCapabilityError
 
 Address = tuple[IPv4Address | IPv6Address, int]
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
+SOCKET = (socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG)
 _ESTABLISHED = 1
 _NO_COOKIE = b"\xff" * 8
 _HEADER = struct.Struct("IHHII")
@@ -17,26 +19,34 @@ _REQUEST = struct.Struct("BBxxI36sI8s")  # inet_diag_req_v2
 _ANSWER = struct.Struct("xB2x48x12xII")  # Of inet_diag_msg: the state, the uid and the inode.
 
 
-def owner_of(caller: Address, server: Address) -> int | None:
-    """Asked anew for each call, because ports are reused.
+class Owner(NamedTuple):
+    uid: int
+    inode: int
 
-    It is one exact lookup. A listing, which is what libraries offer, grows with the host's connections.
-    """
+
+def owner_of(caller: Address, server: Address) -> int | None:
+    """Asked anew for each call, because ports are reused."""
+    with socket.socket(*SOCKET) as kernel:
+        owner = look_up(kernel, caller, server)
+    return owner.uid if owner else None
+
+
+def look_up(kernel: socket.socket, caller: Address, server: Address) -> Owner | None:
+    """One exact lookup. A listing, which is what libraries offer, grows with the host's connections."""
     if caller[0].version != server[0].version:
         return None
     family = socket.AF_INET if caller[0].version == 4 else socket.AF_INET6
     ends = struct.pack("!HH16s16s", caller[1], server[1], caller[0].packed, server[0].packed)
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << _ESTABLISHED, ends, 0, _NO_COOKIE)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.send(
-            _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0) + request
-        )
-        answer, (sender, _) = kernel.recvfrom(4096)
+    kernel.send(
+        _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0) + request
+    )
+    answer, (sender, _) = kernel.recvfrom(4096)
     if sender != 0 or _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
         return None
     state, uid, inode = _ANSWER.unpack_from(answer, _HEADER.size)
     # A socket that was closed after sending shows as root's, and a lookup may also find a listening one.
-    return int(uid) if state == _ESTABLISHED and inode else None
+    return Owner(uid, inode) if state == _ESTABLISHED and inode else None
 
 
 def check_available() -> None:
