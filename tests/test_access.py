@@ -287,7 +287,7 @@ def theirs(harness):
 
 
 def test_no_method_shows_or_touches_another_tenants_objects(harness, theirs):
-    token = new_token(harness.server, "intruder")
+    token = new_token(harness.server, "intruder", "--scopes", ",".join(set(SCOPE_OF_METHOD.values())))
     absent = {field: f"{value[:-4]}xxxx" for field, value in theirs.items()}
     for name, method in METHODS.items():
         id_fields = {field.name for field in method.input_type.fields if field.name.endswith("_id")}

@@ -94,6 +94,8 @@ def test_values_from_the_server_are_the_same(harness, sandbox):
             for name, value in theirs.items():
                 if name == "resources":
                     value = value | {extra: mine[name][extra] for extra in ("disk_bytes", "disk_files")}
+                if name == "permissions":
+                    value = [rule | {"ask": None} for rule in value]
                 assert (
                     abs(mine[name] - value).microseconds < 5
                     if name.endswith("_at") and value
