@@ -2,10 +2,10 @@ ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
 # Bubblewrap sandboxes see this image's /usr, so these are also the tools that commands have.
-ARG TOOLS="git python3-pip curl jq less make patch procps ripgrep sqlite3 unzip xz-utils"
+ARG TOOLS="python3-pip curl jq less make patch procps ripgrep sqlite3 unzip xz-utils"
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
-        bubblewrap ca-certificates python3-venv ${TOOLS} \
+        bubblewrap ca-certificates git python3-venv ${TOOLS} \
  && rm -rf /var/lib/apt/lists/*
 
 COPY . /opt/source

@@ -5,7 +5,7 @@ BENCH_TREE := .cache/django
 .PHONY: setup run test test-docker test-deployment test-vm test-kills lint bench proto
 
 setup: .venv/installed
-	@bin/install-packages bubblewrap libseccomp2
+	@bin/install-packages bubblewrap libseccomp2 git
 	@$(BIN)/python -m compileall -q proto policies runtimes server client
 
 .venv/installed: pyproject.toml

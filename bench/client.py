@@ -13,6 +13,7 @@ import agentfense_client as af
 from bench.docker import docker_rows
 from bench.neighbours import neighbour_rows
 from bench.network import network_rows
+from bench.review import review_rows
 from bench.timing import Milliseconds, compare, seconds
 from tests.docker_engine import IMAGES, DockerEngine
 from tests.server_process import ServerProcess
@@ -112,6 +113,9 @@ class ClientBench:
     def network(self):
         (folder := self.new_folder()).mkdir()
         return network_rows(folder, self.small)
+
+    def review(self):
+        return review_rows(self.endpoint, self.new_folder)
 
     def docker(self):
         with closing(DockerEngine()) as engine:

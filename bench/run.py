@@ -142,6 +142,7 @@ def main(tree, *words):
                 ours.rest,
                 ours.neighbours,
                 ours.network,
+                ours.review,
                 ours.docker,
             ):
                 if not words or part.__name__ in words:

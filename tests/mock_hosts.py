@@ -68,6 +68,14 @@ class Site(SimpleHTTPRequestHandler):
         answer = json.dumps([self.requestline, headers, hashlib.sha256(body).hexdigest()]).encode()
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(answer), answer))
 
+    def do_PUT(self):
+        """Refuses without reading the body."""
+        self.wfile.write(b"HTTP/1.1 401 No\r\nContent-Length: 0\r\n\r\n")
+        gone = select.poll()
+        gone.register(self.connection, select.POLLRDHUP)
+        gone.poll(20_000)
+        self.close_connection = True
+
     def do_CONNECT(self):
         """As an upstream proxy, which knows every name as the mocks' address."""
         with socket.create_connection((ADDRESS, int(self.path.rpartition(":")[2]))) as far, suppress(OSError):

@@ -291,7 +291,7 @@ def test_no_method_shows_or_touches_another_tenants_objects(harness, theirs):
     absent = {field: f"{value[:-4]}xxxx" for field, value in theirs.items()}
     for name, method in METHODS.items():
         id_fields = {field.name for field in method.input_type.fields if field.name.endswith("_id")}
-        assert id_fields <= {*theirs, "owner_id", "kept_version_id", "after_id"}, (
+        assert id_fields <= {*theirs, "owner_id", "kept_version_id", "after_id", "snapshot_id"}, (
             f"{name} names a new kind of object"
         )
         outcome, for_nothing = (answer(harness, name, ids, token) for ids in (theirs, absent))

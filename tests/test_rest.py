@@ -151,7 +151,7 @@ def test_health_and_openapi(rest):
         for name, method in METHODS.items()
         if not method.client_streaming and not method.server_streaming
     }
-    assert operations == unary | {"UploadFiles", "DownloadFile", "Health"}
+    assert operations == unary | {"UploadFiles", "DownloadFile", "Diff", "Health"}
     assert set(re.findall(r"#/components/schemas/(\w+)", json.dumps(document))) == set(
         document["components"]["schemas"]
     )

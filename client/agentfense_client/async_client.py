@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import ClassVar, Self
 
 from agentfense_client import commands, messages, types
-from agentfense_client.codebase_calls import CodebaseCalls, LocalPath
+from agentfense_client.codebase_calls import LocalPath
 from agentfense_client.commands import AsyncBackgroundCommand, AsyncInteraction, Event, Input
 from agentfense_client.connection import Connection, message_for
 from agentfense_client.credentials import Credentials
@@ -15,6 +15,7 @@ from agentfense_client.forwarding import Forwarding
 from agentfense_client.messages import Seconds
 from agentfense_client.presets import RuleLike
 from agentfense_client.retry import RetryPolicy
+from agentfense_client.review_calls import ReviewCalls
 from agentfense_client.session import AsyncSessionWrapper
 from agentfense_client.transport import AsyncioTransport, Transport
 from agentfense_client.tree_sender import Progress
@@ -26,7 +27,7 @@ DEFAULT_ENDPOINT = "localhost:9000"
 _LARGEST_INLINE_STDIN = 1 << 20
 
 
-class AsyncSandboxClient(CodebaseCalls):
+class AsyncSandboxClient(ReviewCalls):
     _transport_class: ClassVar[type[Transport]] = AsyncioTransport
 
     def __init__(
@@ -79,12 +80,18 @@ class AsyncSandboxClient(CodebaseCalls):
         resources: ResourceLimits | None = None,
         *,
         network: str | None = None,
+        isolated: bool = False,
     ) -> types.Sandbox:
+        labels = dict(labels or {})
+        if network is not None:
+            labels["agentfense.network"] = network
+        if isolated:
+            labels["agentfense.isolated"] = "true"
         created = await self._connection.call(
             "CreateSandbox",
             codebase_id=codebase_id,
             permissions=messages.rule_messages(permissions or ()),
-            labels={**(labels or {}), **({} if network is None else {"agentfense.network": network})},
+            labels=labels,
             expires_in=messages.duration(expires_in),
             runtime=messages.runtime_name(runtime),
             image=image,
@@ -225,13 +232,17 @@ class AsyncSandboxClient(CodebaseCalls):
         stdin: str | bytes | None = None,
     ) -> str:
         """A token that lets exactly this command, once, use hosts and paths that are marked as "ask"."""
+        if (inline := _inline(stdin)) is None:
+            raise errors.InvalidConfigurationError(
+                f"A granted command's stdin may have {_LARGEST_INLINE_STDIN} bytes", hint="Put it in a file."
+            )
         granted = await self._connection.call(
             "CreateGrant",
             sandbox_id=sandbox_id,
             command=command,
             env=env,
             workdir=workdir,
-            stdin=messages.as_bytes(stdin or b""),
+            stdin=inline,
             hosts=messages.as_list(hosts),
             write=messages.as_list(write),
             read=messages.as_list(read),
@@ -303,8 +314,8 @@ class AsyncSandboxClient(CodebaseCalls):
         )
         return commands.events(self._connection.command_responses("SessionExecStream", request), command)
 
-    async def read_sandbox_file(self, sandbox_id: str, path: str) -> bytes:
-        return await self._download("ReadSandboxFile", sandbox_id=sandbox_id, path=path)
+    async def read_sandbox_file(self, sandbox_id: str, path: str, *, max_bytes: int | None = None) -> bytes:
+        return await self._download("ReadSandboxFile", max_bytes, sandbox_id=sandbox_id, path=path)
 
     async def write_sandbox_file(
         self, sandbox_id: str, path: str, content: str | bytes, *, mode: int | None = None

@@ -16,6 +16,7 @@ from agentfense_client.local_tree import existing_folder
 from agentfense_client.messages import Seconds
 from agentfense_client.presets import PRESET_VIEW_ONLY, PRESETS, RuleLike, as_rule, get_preset
 from agentfense_client.retry import RetryPolicy
+from agentfense_client.review_calls import Paths
 from agentfense_client.session import AsyncSessionWrapper
 from agentfense_client.tree_sender import Progress
 from agentfense_client.types import (
@@ -75,6 +76,8 @@ class AsyncSandbox(SandboxFacts):
         self._client, self._info, self._codebase = client, sandbox_info, codebase
         self._owns_client, self._owns_codebase = owns_client, owns_codebase
         self._is_destroyed = False
+        self._forks: list[Self] = []
+        self._applied: dict[str, str] = {}
 
     @classmethod
     async def from_local(
@@ -95,6 +98,7 @@ class AsyncSandbox(SandboxFacts):
         *,
         expires_in: timedelta | None = None,
         network: str | None = None,
+        isolated: bool = False,
         retry: RetryPolicy | None = None,
         progress: Progress | None = None,
     ) -> Self:
@@ -105,7 +109,7 @@ class AsyncSandbox(SandboxFacts):
         folder = existing_folder(path)
         async with AsyncExitStack() as undo:
             client = await undo.enter_async_context(cls._client_class(endpoint, secure, retry=retry))
-            rules = await _rules(client, preset, permissions)
+            rules = await rules_of(client, preset, permissions)
             name = codebase_name or generate_codebase_name(os.fspath(folder))
             codebase = await client.create_codebase(name, owner_id or generate_owner_id())
             undo.push_async_callback(_quietly, client.delete_codebase, codebase.id)
@@ -113,7 +117,15 @@ class AsyncSandbox(SandboxFacts):
                 codebase.id, folder, ignore_patterns=ignore_patterns, progress=progress
             )
             info = await client.create_sandbox(
-                codebase.id, rules, labels, expires_in, runtime, image, resources, network=network
+                codebase.id,
+                rules,
+                labels,
+                expires_in,
+                runtime,
+                image,
+                resources,
+                network=network,
+                isolated=isolated,
             )
             return await cls._adopt(client, info, undo, start=auto_start, owns_codebase=True)
 
@@ -133,13 +145,22 @@ class AsyncSandbox(SandboxFacts):
         *,
         expires_in: timedelta | None = None,
         network: str | None = None,
+        isolated: bool = False,
         retry: RetryPolicy | None = None,
     ) -> Self:
         async with AsyncExitStack() as undo:
             client = await undo.enter_async_context(cls._client_class(endpoint, secure, retry=retry))
-            rules = await _rules(client, preset, permissions)
+            rules = await rules_of(client, preset, permissions)
             info = await client.create_sandbox(
-                codebase_id, rules, labels, expires_in, runtime, image, resources, network=network
+                codebase_id,
+                rules,
+                labels,
+                expires_in,
+                runtime,
+                image,
+                resources,
+                network=network,
+                isolated=isolated,
             )
             return await cls._adopt(client, info, undo, start=auto_start, owns_codebase=False)
 
@@ -202,11 +223,13 @@ class AsyncSandbox(SandboxFacts):
         return self
 
     async def destroy(self, delete_codebase: bool | None = None) -> None:
-        """By default, the codebase goes too if `from_local` made it."""
+        """By default, the codebase goes too if `from_local` made it, and with it the forks that this object made."""
         if self._is_destroyed:
             return
         delete = self._owns_codebase if delete_codebase is None else delete_codebase
         try:
+            if delete:
+                await self._destroy_forks()
             # Work that nobody could read any more need not be copied into the codebase first.
             discard = delete and len(await self._client.list_sandboxes(self.codebase_id)) == 1
             with suppress(SandboxNotFoundError):  # It has expired, or another client destroyed it.
@@ -217,6 +240,11 @@ class AsyncSandbox(SandboxFacts):
         finally:
             if self._owns_client:
                 await self._client.close()
+
+    async def _destroy_forks(self) -> None:
+        for fork in self._forks:
+            await fork._destroy_forks()
+            await fork.destroy()
 
     async def __aenter__(self) -> Self:
         return self
@@ -347,8 +375,56 @@ class AsyncSandbox(SandboxFacts):
         """Writes what `path` holds into `destination`. A file goes into it if it is a folder, else takes its name."""
         return await self._client.download_from_sandbox(self.id, destination, path, progress=progress)
 
+    async def changes(self, paths: Paths = None) -> list[types.Change]:
+        """What an isolated sandbox has changed and not committed."""
+        return await self._client.changes(self.id, paths)
 
-async def _rules(
+    async def diff(self, paths: Paths = None) -> str:
+        """A patch for `git apply`. Write it out as UTF-8, with its line ends as they are."""
+        return await self._client.diff(self.id, paths)
+
+    async def commit(self, paths: Paths = None) -> list[types.Change]:
+        """Puts the changes into the codebase and returns them, or raises ConflictError and puts in none."""
+        return await self._client.commit(self.id, paths)
+
+    async def discard(self, paths: Paths = None) -> list[types.Change]:
+        return await self._client.discard(self.id, paths)
+
+    async def apply(self, folder: LocalPath, paths: Paths = None) -> Transfer:
+        """Writes the changes into a local folder, or raises ConflictError if a file was edited there too."""
+        return await self._client.apply(self.id, folder, paths, applied=self._applied)
+
+    async def snapshot(self) -> str:
+        """Of the workspace, /tmp and $HOME. Returns its id."""
+        return await self._client.snapshot(self.id)
+
+    async def list_snapshots(self) -> list[types.Snapshot]:
+        return await self._client.list_snapshots(self.id)
+
+    async def delete_snapshot(self, snapshot_id: str) -> None:
+        await self._client.delete_snapshot(self.id, snapshot_id)
+
+    async def restore(self, snapshot_id: str) -> None:
+        """Ends its processes and sessions. It runs again afterwards if it did before."""
+        self._info = await self._client.restore(self.id, snapshot_id)
+
+    async def fork(
+        self,
+        snapshot: str | None = None,
+        preset: str | None = None,
+        permissions: Iterable[RuleLike] | None = None,
+    ) -> Self:
+        """A new isolated sandbox, from a snapshot or from the present state. It never may do more than this one.
+
+        Without a preset, a path that no rule in `permissions` matches keeps its level.
+        """
+        rules = await rules_of(self._client, preset or "", permissions)
+        info = await self._client.fork(self.id, snapshot, rules, is_whole_policy=preset is not None)
+        self._forks.append(fork := type(self)(self._client, info, self._codebase))
+        return fork
+
+
+async def rules_of(
     client: AsyncSandboxClient, preset: str | None, permissions: Iterable[RuleLike] | None
 ) -> list[PermissionRule]:
     own = [as_rule(rule) for rule in permissions or ()]

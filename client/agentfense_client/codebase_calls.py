@@ -124,11 +124,18 @@ class CodebaseCalls:
                 stored.update({os.fsdecode(entry.path): entry for entry in chunk.entries if entry.path})
         return stored
 
-    async def _download(self, name: str, /, **fields: Any) -> bytes:
+    async def _download(self, name: str, max_bytes: int | None = None, /, **fields: Any) -> bytes:
         request = message_for(name, **fields)
 
         async def attempt() -> bytes:
-            return b"".join([chunk.data async for chunk in self._connection.responses(name, request)])
+            parts, size = [], 0
+            async with aclosing(self._connection.responses(name, request)) as chunks:
+                async for chunk in chunks:
+                    parts.append(chunk.data)
+                    if max_bytes is not None and (size := size + len(parts[-1])) > max_bytes:
+                        message = f"The file has more than {max_bytes} bytes"
+                        raise errors.ResourceLimitExceededError("file_size", str(max_bytes), message=message)
+            return b"".join(parts)
 
         return await self._connection.retrying(attempt)
 

@@ -27,6 +27,32 @@ def existing_folder(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
+class IgnoredPaths:
+    """Tells whether an upload would leave a path out, whether or not the folder has it."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._rules = {"": _with_files_in(root, "", IgnoreRules.starting_with(None))}
+
+    def cause(self, path: str, is_folder: bool) -> str:
+        """The path itself or the folder above it that is ignored, or nothing."""
+        folder = ""
+        for name in path.split("/"):
+            rules, folder = self._rules[folder], f"{folder}/{name}" if folder else name
+            if rules.ignores(folder, is_folder=is_folder or folder != path):
+                return folder
+            if folder != path and folder not in self._rules:
+                self._rules[folder] = _with_files_in(self._root / folder, folder, rules)
+        return ""
+
+
+def _with_files_in(location: Path, folder: str, rules: IgnoreRules) -> IgnoreRules:
+    for name in (GITIGNORE, SANDBOXIGNORE):
+        if os.path.isfile(location / name):
+            rules = rules.with_file(name, read_ignore_file(location / name), folder)
+    return rules
+
+
 def walk(
     root: Path, rules: IgnoreRules, rules_in: dict[str, IgnoreRules] | None = None
 ) -> Iterator[LocalEntry]:
@@ -39,11 +65,10 @@ def walk(
         folder, location, rules = pending.pop()
         with os.scandir(location) as listing:
             entries = {entry.name: entry for entry in listing}
-        for name in (GITIGNORE, SANDBOXIGNORE):
-            if name in entries and entries[name].is_file():
-                rules = rules.with_file(name, read_ignore_file(entries[name].path), folder)
-                if rules_in is not None:
-                    rules_in[folder] = rules
+        if GITIGNORE in entries or SANDBOXIGNORE in entries:
+            rules = _with_files_in(Path(location), folder, rules)
+            if rules_in is not None:
+                rules_in[folder] = rules
         for name, found in entries.items():
             path, is_folder = f"{folder}/{name}" if folder else name, found.is_dir(follow_symlinks=False)
             is_ignored = rules.ignores(path, is_folder=is_folder)

@@ -1,6 +1,7 @@
 """Converts between the client's values and wire messages."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -64,7 +65,7 @@ def exec_fields(
 
 def as_list(items: Iterable[str]) -> list[str]:
     """Taken apart, one path would name each of its letters."""
-    return [items] if isinstance(items, str) else list(items)
+    return [os.fspath(each) for each in ([items] if isinstance(items, str | os.PathLike) else items)]
 
 
 def as_bytes(data: str | bytes) -> bytes:
@@ -100,6 +101,7 @@ def sandbox(message: sandbox_pb2.Sandbox) -> types.Sandbox:
         guarantees=dict(message.guarantees),
         quarantined=message.quarantined,
         network=message.network,
+        forked_from=message.forked_from or None,
     )
     times = _times(message, "created_at", "started_at", "stopped_at", "expires_at")
     info.created_at, info.started_at, info.stopped_at, info.expires_at = times
@@ -136,6 +138,15 @@ def file_info(message: codebase_pb2.FileInfo) -> types.FileInfo:
     return types.FileInfo(
         message.path, message.name, message.is_dir, message.size, modified_at, message.mode, target
     )
+
+
+def changes(message: sandbox_pb2.Changes) -> list[types.Change]:
+    kinds: Any = (None, "added", "changed", "removed", "renamed")
+    return [types.Change(kinds[each.kind], each.path, each.old_path or None) for each in message.changes]
+
+
+def snapshot(message: sandbox_pb2.Snapshot) -> types.Snapshot:
+    return types.Snapshot(message.id, *_times(message, "created_at"))
 
 
 def kept_version(message: codebase_pb2.KeptVersion) -> types.KeptVersion:

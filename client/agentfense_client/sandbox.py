@@ -1,11 +1,13 @@
 """The synchronous high-level client. It holds no logic of its own."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from agentfense_client import types
 from agentfense_client.async_sandbox import AsyncSandbox, SandboxFacts
 from agentfense_client.blocking import Facade, blocking, blocking_as, constructor, finish, iterating
 from agentfense_client.client import BackgroundCommand, BlockingClientCore, SandboxClient, SessionWrapper
+from agentfense_client.presets import RuleLike
 
 
 class _BlockingCore(AsyncSandbox):
@@ -76,3 +78,22 @@ class Sandbox(Facade[AsyncSandbox], SandboxFacts):
     download = blocking(AsyncSandbox.download)
     grant = blocking(AsyncSandbox.grant)
     forward = blocking(AsyncSandbox.forward)
+    changes = blocking(AsyncSandbox.changes)
+    diff = blocking(AsyncSandbox.diff)
+    commit = blocking(AsyncSandbox.commit)
+    discard = blocking(AsyncSandbox.discard)
+    apply = blocking(AsyncSandbox.apply)
+    snapshot = blocking(AsyncSandbox.snapshot)
+    list_snapshots = blocking(AsyncSandbox.list_snapshots)
+    delete_snapshot = blocking(AsyncSandbox.delete_snapshot)
+    restore = blocking(AsyncSandbox.restore)
+
+    def fork(
+        self,
+        snapshot: str | None = None,
+        preset: str | None = None,
+        permissions: Iterable[RuleLike] | None = None,
+    ) -> Self:
+        return self.around(finish(self._core.fork(snapshot, preset, permissions)))
+
+    fork.__doc__ = AsyncSandbox.fork.__doc__

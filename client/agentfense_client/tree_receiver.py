@@ -139,7 +139,7 @@ class TreeReceiver:
         folder, slash, name = path.rpartition("/")
         if slash and not folder:
             raise DownloadError(file_path=path, details="It is an absolute path.")
-        return os.path.join(self._folder(folder), _checked_name(name, path))
+        return os.path.join(self._folder(folder), checked_name(name, path))
 
     def _folder(self, path: str) -> str:
         """Makes it, through real folders only."""
@@ -150,7 +150,7 @@ class TreeReceiver:
         for name in path.split("/") if path else ():
             location = f"{location}{os.sep}{name}"
             if location not in self._real_folders:
-                _checked_name(name, path)
+                checked_name(name, path)
                 with suppress(FileExistsError):
                     os.mkdir(location)
                 status = os.lstat(location)
@@ -166,7 +166,7 @@ def _staged_beside(target: str) -> str:
     return os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.part")
 
 
-def _checked_name(name: str, path: str) -> str:
+def checked_name(name: str, path: str) -> str:
     if name in ("", ".", "..") or "\0" in name or (os.name == "nt" and _SPECIAL_ON_WINDOWS.search(name)):
         raise DownloadError(file_path=path, details=f"{name!r} is not a plain name on this system.")
     return name

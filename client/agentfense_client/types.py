@@ -92,6 +92,11 @@ class Sandbox:
     guarantees: dict[str, str] = field(default_factory=dict)
     quarantined: bool = False
     network: str = "none"
+    forked_from: str | None = None
+
+    @property
+    def isolated(self) -> bool:
+        return self.labels.get("agentfense.isolated", "").lower() == "true"
 
 
 @dataclass
@@ -208,6 +213,21 @@ class Transfer:
     removed: int = 0
     skipped: dict[str, str] = field(default_factory=dict)
     """Each path that was left out for another reason than an ignore rule, with that reason."""
+
+
+@dataclass
+class Change:
+    """Of a file or a symlink in an isolated sandbox."""
+
+    kind: Literal["added", "changed", "removed", "renamed"]
+    path: str
+    old_path: str | None = None
+
+
+@dataclass
+class Snapshot:
+    id: str
+    created_at: datetime | None = None
 
 
 @dataclass

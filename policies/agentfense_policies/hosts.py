@@ -70,8 +70,10 @@ class HostPattern(NamedTuple):
         ports = () if port == "*" or (host == "*" and not port) else (int(port),) if port else usual_ports
         if host == "*":
             return cls(host, ports)
+        if "/" in host:
+            return cls(ip_network(host), ports)
         with suppress(ValueError):
-            return cls(ip_network(host if "/" in host else plain_address(host)), ports)
+            return cls(ip_network(plain_address(host)), ports)
         wildcard = "*." if host.startswith("*.") else ""
         return cls(wildcard + _checked_name(host.removeprefix(wildcard).encode("idna").decode()), ports)
 

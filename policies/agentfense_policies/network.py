@@ -41,10 +41,7 @@ class Profile:
         """Decided before any look-up, since a query for a name would itself carry data out."""
         if _any_matches(self.granted, target):
             return None
-        asking, allowing = (
-            max((_exactness(each) for each in patterns if each.matches(target)), default=0)
-            for patterns in (self.ask, self.allow)
-        )
+        asking, allowing = _exactness(self.ask, target), _exactness(self.allow, target)
         if asking and asking >= allowing:
             return Refusal(f"the network profile {self.name!r} asks for a grant", target.as_entry, True)
         if not allowing:
@@ -54,16 +51,19 @@ class Profile:
     def refusal_of_address(self, target: Target, address: IpAddress, *, is_own: bool) -> Refusal | None:
         """For an address of a target that is allowed. `is_own` says that this host has it."""
         resolved = Target(str(address), target.port)
-        listed = [each for each in (*self.allow, *self.granted) if not isinstance(each.host, str)]
-        if _any_matches(listed, resolved):
-            return self.refusal_of(resolved)
-        if is_public(address) and not is_own:
+        asking, allowing = (
+            _exactness((each for each in patterns if not isinstance(each.host, str)), resolved)
+            for patterns in (self.ask, self.allow)
+        )
+        if asking and asking >= allowing:
+            reason = f"it leads to {address}, for which the network profile {self.name!r} asks for a grant"
+            return None if _any_matches(self.granted, resolved) else Refusal(reason, resolved.as_entry, True)
+        if allowing or (is_public(address) and not is_own):
             return None
         return Refusal(
             f"it leads to {address}, which is not on the public internet, and which the network profile "
             f"{self.name!r} does not list",
             resolved.as_entry,
-            _any_matches((each for each in self.ask if not isinstance(each.host, str)), resolved),
         )
 
     def route_for(self, target: Target) -> Route | None:
@@ -92,7 +92,12 @@ def _any_matches(patterns: Iterable[HostPattern], target: Target) -> bool:
     return any(each.matches(target) for each in patterns)
 
 
-def _exactness(pattern: HostPattern) -> int:
-    if isinstance(pattern.host, str):
-        return len(pattern.host) + 1000 * (pattern.host[0] != "*")
-    return 2 + pattern.host.prefixlen
+def _exactness(patterns: Iterable[HostPattern], target: Target) -> int:
+    """Of the most exact one that matches, by its host and then by its ports. 0 if none does."""
+
+    def of_host(pattern: HostPattern) -> int:
+        if isinstance(pattern.host, str):
+            return len(pattern.host) + 1000 * (pattern.host[0] != "*")
+        return 2 + pattern.host.prefixlen
+
+    return max((2 * of_host(each) + bool(each.ports) for each in patterns if each.matches(target)), default=0)

@@ -152,7 +152,7 @@ class FileInfo(_message.Message):
     def __init__(self, path: _Optional[str] = ..., name: _Optional[str] = ..., is_dir: _Optional[bool] = ..., size: _Optional[int] = ..., modified_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., mode: _Optional[int] = ..., symlink_target: _Optional[str] = ...) -> None: ...
 
 class TreeEntry(_message.Message):
-    __slots__ = ("kind", "path", "mode", "mtime_ns", "size", "data", "sha256")
+    __slots__ = ("kind", "path", "mode", "mtime_ns", "size", "data", "sha256", "before")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_FILE: _ClassVar[TreeEntry.Kind]
@@ -174,6 +174,7 @@ class TreeEntry(_message.Message):
     SIZE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
     kind: TreeEntry.Kind
     path: bytes
     mode: int
@@ -181,7 +182,8 @@ class TreeEntry(_message.Message):
     size: int
     data: bytes
     sha256: bytes
-    def __init__(self, kind: _Optional[_Union[TreeEntry.Kind, str]] = ..., path: _Optional[bytes] = ..., mode: _Optional[int] = ..., mtime_ns: _Optional[int] = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., sha256: _Optional[bytes] = ...) -> None: ...
+    before: TreeEntry
+    def __init__(self, kind: _Optional[_Union[TreeEntry.Kind, str]] = ..., path: _Optional[bytes] = ..., mode: _Optional[int] = ..., mtime_ns: _Optional[int] = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., sha256: _Optional[bytes] = ..., before: _Optional[_Union[TreeEntry, _Mapping]] = ...) -> None: ...
 
 class TreeChunk(_message.Message):
     __slots__ = ("codebase_id", "entries", "is_last")

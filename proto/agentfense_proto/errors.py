@@ -392,6 +392,48 @@ class UploadError(CodebaseError):
     file_path: str = ""
 
 
+class ConflictError(CodebaseError):
+    """Someone else has changed `paths` meanwhile. Nothing was written."""
+
+    code = "conflict"
+    status = StatusCode.ABORTED
+    category = Category.ADMISSION
+    template = "Paths have changed meanwhile"
+    default_hint = "Leave those paths out, or redo the work in a new sandbox: diff() gives it as a patch."
+    paths: tuple[str, ...] = ()
+
+    @classmethod
+    def naming(cls, paths: list[str], where: str, **fields: Any) -> "ConflictError":
+        more = f" and {len(paths) - 10} more" if len(paths) > 10 else ""
+        named = ", ".join(map(repr, paths[:10]))
+        return cls(f"{where} has changed meanwhile at {named}{more}", paths=tuple(paths), **fields)
+
+
+class NotIsolatedError(SandboxError):
+    """The call needs an isolated sandbox. This one's work goes straight into its codebase."""
+
+    code = "not_isolated"
+    status = StatusCode.FAILED_PRECONDITION
+    category = Category.CONFIGURATION
+    template = "Sandbox {sandbox_id!r} is not isolated, so its work is already in its codebase"
+    default_hint = (
+        "Create it with isolated=True, --isolated or the label agentfense.isolated=true, or fork it."
+    )
+    sandbox_id: str = ""
+
+
+class SnapshotNotFoundError(SandboxError):
+    """The sandbox has no snapshot with that id."""
+
+    code = "snapshot_not_found"
+    status = StatusCode.NOT_FOUND
+    category = Category.NOT_FOUND
+    template = "Sandbox {sandbox_id!r} has no snapshot {snapshot_id!r}"
+    default_hint = "A snapshot belongs to the sandbox that took it. list_snapshots() shows them."
+    sandbox_id: str = ""
+    snapshot_id: str = ""
+
+
 class SessionError(SandboxError):
     """A call on a shell session cannot be carried out."""
 

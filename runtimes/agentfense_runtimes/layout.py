@@ -12,6 +12,8 @@ SHARED_MEMORY = "/dev/shm"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 CHANNELS = "/run/agentfense"
 """Root's folder for the pipes and scripts of commands."""
+SANDBOXS_HOME = f"{CHANNELS}/home"
+"""In an annex."""
 
 USR_ALIASES = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
 SYSTEM_FOLDERS = {*USR_ALIASES, "usr", "etc", "dev", "proc", "run", "var", "home", "tmp", "workspace"}

@@ -14,6 +14,7 @@ from functools import partial
 
 from agentfense_proto.errors import InvalidConfigurationError, OutOfMemoryError
 from agentfense_runtimes import kernel, layout
+from agentfense_runtimes.annex_home import AnnexHome
 from agentfense_runtimes.cgroups import CPU_PERIOD_MICROSECONDS, KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.channels import Channels
 from agentfense_runtimes.command import Command
@@ -23,6 +24,7 @@ from agentfense_runtimes.guarantees import checked_guarantees
 from agentfense_runtimes.launcher import KilledAtLaunchError, Mount
 from agentfense_runtimes.network.namespace import connect_inside
 from agentfense_runtimes.network.proxy import Egress, Proxy, proxy_environment
+from agentfense_runtimes.private_folders import PrivateMounts
 from agentfense_runtimes.processes import Hooks, Host, Processes
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.session_shell import SessionShell
@@ -40,12 +42,11 @@ class LiveSandbox:
         host: Host,
         runtime: Runtime,
         request: Request,
-        mount_private: Callable[[str], int],
+        private_mounts: PrivateMounts,
         workspace: Workspace,
         hooks: Hooks,
         egress: Egress | None = None,
     ) -> None:
-        """`mount_private` gives a new detached mount for /tmp or $HOME."""
         limits = request.limits
         self._host, self._workspace, self._limits = host, workspace, limits
         self._runtime, self._request, self._hooks = runtime, request, hooks
@@ -63,7 +64,7 @@ class LiveSandbox:
             self.cgroup.delegate_controllers()
             self._channels = Channels()
             resources.callback(self._channels.close)
-            self._furnish(mount_private)
+            self._furnish(private_mounts)
             self.guarantees = checked_guarantees(self._enclosure, self.cgroup, limits) | {
                 "path_rules": "view, publish and gate" if host.use_gate else "view and publish"
             }
@@ -94,15 +95,17 @@ class LiveSandbox:
         finally:
             os.close(sandbox)
 
-    def open_annex(self, workspace: Workspace, egress: Egress | None) -> "LiveSandbox":
-        """A sandbox that shares only /tmp and $HOME with this one, and does not outlive it."""
+    def open_annex(self, workspace: Workspace, home: AnnexHome, egress: Egress | None) -> "LiveSandbox":
+        """A sandbox that shares no process and no network with this one, and does not outlive it."""
         with self._admitted():
             request = self._request._replace(sandbox_id=f"{self._request.sandbox_id}-{secrets.token_hex(4)}")
             borrow = partial(self._host.launcher.borrow, self._enclosure.pidfd)
-            annex = LiveSandbox(self._host, self._runtime, request, borrow, workspace, self._hooks, egress)
-            # Any process of this sandbox can put a program there, which must not stand in for the system's.
-            own, _, system = annex._enclosure.environment["PATH"].partition(":")
-            annex._enclosure.environment["PATH"] = f"{system}:{own}"
+            mounts: PrivateMounts = {
+                layout.TMP: partial(borrow, layout.TMP),
+                layout.HOME: home.mount,
+                layout.SANDBOXS_HOME: partial(borrow, layout.HOME),
+            }
+            annex = LiveSandbox(self._host, self._runtime, request, mounts, workspace, self._hooks, egress)
             self._annexes.add(annex)
             return annex
 
@@ -186,14 +189,16 @@ class LiveSandbox:
                     ) from error
                 raise
 
-    def _furnish(self, mount_private: Callable[[str], int]) -> None:
+    def _furnish(self, private_mounts: PrivateMounts) -> None:
         for name in layout.linked_folders(self._workspace.policy.write_folders):
             with suppress(FileExistsError):
                 os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
         mounts = [self._workspace.mount(), Mount(self._channels.mount, layout.CHANNELS)]
         with ExitStack() as descriptors:
-            for target in layout.PRIVATE:
-                mounts.append(Mount(mount_private(target), target))
+            for target, new_mount in private_mounts.items():
+                if posixpath.dirname(target) == layout.CHANNELS:
+                    os.mkdir(posixpath.basename(target), dir_fd=self._channels.mount)
+                mounts.append(Mount(new_mount(), target))
                 descriptors.callback(os.close, mounts[-1].descriptor)
             # These pages cannot be reclaimed, so a full /dev/shm must leave room for a command to empty it.
             size = self._limits.memory_bytes // 2

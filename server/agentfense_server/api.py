@@ -113,7 +113,7 @@ class Api:
         with self._changed:
             if self._is_draining:
                 raise ServerStoppingError
-            self._in_flight += 1
+            self._in_flight += (weight := name != "Forward")  # An idle connection is no work to wait for.
         current.set(admitted)
         started, code = time.monotonic(), "cancelled"
         try:
@@ -138,7 +138,7 @@ class Api:
             )
             current.set(NO_CALL)
             with self._changed:
-                self._in_flight -= 1
+                self._in_flight -= weight
                 self._changed.notify_all()
 
     def _within_tenant(self, method: MethodDescriptor, request: Any, admitted: CallContext) -> Any:

@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterator
 
 from agentfense_proto.errors import (
+    ConflictError,
     FileNotFoundError,
     InvalidPathError,
 )
+from agentfense_runtimes import layout
 from agentfense_runtimes.workspace.records import (
     FOLDER,
     MAX_PATH_BYTES,
@@ -18,6 +20,7 @@ from agentfense_runtimes.workspace.records import (
     add_missing_folders,
 )
 from agentfense_runtimes.workspace.tree import Layer, ancestors_of
+from agentfense_server.api import wire_text
 from agentfense_server.codebase import Codebase
 from agentfense_server.incoming_file import as_upload, receive
 
@@ -58,6 +61,15 @@ def open_published(codebase: Codebase, path: str) -> io.FileIO:
         return io.FileIO(codebase.blobs.path(entry.blob))
 
 
+def open_version(codebase: Codebase, path: str, entry: Entry) -> io.FileIO:
+    with codebase.sharing.lock:
+        if not entry.looks_like(codebase.entries.get(path)):
+            raise ConflictError.naming(
+                [wire_text(path)], "The sandbox", hint="Stop what writes there, and try again."
+            )
+        return open_published(codebase, path)
+
+
 def open_kept_version(codebase: Codebase, identifier: int) -> io.FileIO:
     with codebase.sharing.lock:
         for version in codebase.kept_versions():
@@ -77,7 +89,7 @@ def list_entries(codebase: Codebase, written_path: str, *, recursive: bool) -> l
             return [(path, entry)]
         entries = codebase.entries
         paths = entries.descendants(path) if recursive else entries.children(path)
-        return [(each, entries.by_path[each]) for each in sorted(paths)]
+        return [(each, entries[each]) for each in sorted(paths)]
 
 
 def normalised(codebase: Codebase, written: str) -> str:
@@ -92,6 +104,14 @@ def normalised(codebase: Codebase, written: str) -> str:
         limits = f"A name may have {_MAX_NAME_BYTES} bytes, and a path {MAX_PATH_BYTES}."
         raise invalid_path(codebase, written, "it is too long", limits)
     return "" if path == "." else path
+
+
+def in_workspace(codebase: Codebase, written: str) -> str:
+    """For a path that may be written as a command would. An empty one is too easily an accident to mean the root."""
+    if not written:
+        raise invalid_path(codebase, written, "it is empty", "Write '.' for the whole workspace.")
+    is_absolute = f"{written}/".startswith(f"{layout.WORKSPACE}/")
+    return normalised(codebase, written.removeprefix(layout.WORKSPACE) if is_absolute else written)
 
 
 def _put(codebase: Codebase, path: str, entry: Entry) -> None:

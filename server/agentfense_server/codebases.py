@@ -9,9 +9,11 @@ from agentfense_runtimes.trash import Trash
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_server.access.quotas import Quotas
 from agentfense_server.audit import Audit
-from agentfense_server.codebase import Codebase, CodebaseRow, Store
+from agentfense_server.branches import remove_branches_but
+from agentfense_server.codebase import Codebase, Store
 from agentfense_server.database import Database
 from agentfense_server.durability import Syncer, has_rebooted
+from agentfense_server.stored_tree import CodebaseRow
 
 
 class Codebases:
@@ -33,8 +35,12 @@ class Codebases:
         self._creating = threading.Lock()
         folder.mkdir(exist_ok=True)
         must_undo = has_rebooted(database)
-        for row in database.rows("SELECT * FROM codebases"):
-            codebase = self._add(CodebaseRow(*row))
+        by_number: dict[int, Codebase] = {}
+        for row in map(CodebaseRow._make, database.rows("SELECT * FROM codebases ORDER BY number")):
+            parent = by_number[row.parent] if row.parent else None
+            codebase = by_number[row.number] = (
+                Codebase(self._store, row, parent.blobs, parent) if parent else self._add(row)
+            )
             if must_undo:
                 codebase.undo_unsynced()
             if codebase.row.file_count and not (folder / codebase.id).is_dir():
@@ -55,10 +61,10 @@ class Codebases:
                 return self.get(identifier)
             self._quotas.check(tenant, "max_codebases", len(self._of(tenant)) + 1)
             now = time.time_ns()
-            values = (identifier, name, owner_id, now, now, 0, 0, tenant)
+            values = (identifier, name, owner_id, now, now, 0, 0, tenant, None)
             (self._folder / identifier).mkdir(exist_ok=True)
             number = self._store.database.write(
-                "INSERT INTO codebases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", *values
+                "INSERT INTO codebases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values
             )
             self._store.syncer.after_sync(lambda: None, paths=[str(self._folder / identifier)])
             return self._add(CodebaseRow(number, *values))
@@ -74,6 +80,7 @@ class Codebases:
     def delete(self, codebase: Codebase) -> None:
         """Needs the codebase's lock, and that no sandbox refers to it."""
         codebase.check_exists()
+        remove_branches_but(codebase, [])
         # The files stay until the deletion is durable. The mark lets a later start finish it.
         mark = self._folder / f"{codebase.id}.deleted"
         mark.touch()
@@ -96,7 +103,8 @@ class Codebases:
             self._quotas.check(tenant, "max_storage", self._stored_by(tenant) + more)
 
     def _stored_by(self, tenant: str) -> int:
-        return sum(codebase.row.size for codebase in self._of(tenant))
+        trees = (tree for codebase in self._of(tenant) for tree in (codebase, *codebase.branches.copy()))
+        return sum(tree.row.size for tree in trees if not (tree.parent and tree.row.name == "base"))
 
     def _of(self, tenant: str) -> list[Codebase]:
         return [codebase for codebase in self.all() if codebase.row.tenant == tenant]

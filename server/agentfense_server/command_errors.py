@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from agentfense_policies.hosts import Target
+from agentfense_policies.policy import Policy
+from agentfense_policies.rules import Level
 from agentfense_proto.errors import (
     CommandTimeoutError,
     GrantRequiredError,
@@ -39,6 +41,7 @@ def error_for(
     limits: Limits,
     disk_limit: Callable[[], tuple[str, str] | None],
     raise_on_denial: bool,
+    granted_over: Policy | None,
 ) -> SandboxError | None:
     if outcome.exit_code == 0:
         return None
@@ -64,10 +67,12 @@ def error_for(
             "Remove files, which is still allowed, or raise ResourceLimits(disk_bytes=..., disk_files=...)."
         )
         return ResourceLimitExceededError(*passed, hint=hint, **after)
-    return _denial_error(outcome.denials, after) if raise_on_denial else None
+    return _denial_error(outcome.denials, after, granted_over) if raise_on_denial else None
 
 
-def _denial_error(denials: list[Denial], after: dict[str, Any]) -> PermissionDeniedError | None:
+def _denial_error(
+    denials: list[Denial], after: dict[str, Any], granted_over: Policy | None
+) -> PermissionDeniedError | None:
     """Tools do not reliably name a host that they could not reach, so any refused connection counts."""
     causes = [each for each in denials if each.operation == CONNECT or is_named(each, after["stderr"])]
     if not causes:
@@ -82,7 +87,7 @@ def _denial_error(denials: list[Denial], after: dict[str, Any]) -> PermissionDen
         "rule": denial.rule,
     }
     if denial.needs:
-        needed = _needed(causes)
+        needed = _needed(causes, granted_over)
         arguments = ", ".join(f"{name}={list(items)}" for name, items in needed.items() if items)
         hint = (
             f"Have an approver call sandbox.grant(command, {arguments}), and run it again with grant=token."
@@ -99,13 +104,18 @@ def _denial_error(denials: list[Denial], after: dict[str, Any]) -> PermissionDen
     )
 
 
-def _needed(denials: list[Denial]) -> dict[str, tuple[str, ...]]:
+def _needed(denials: list[Denial], granted_over: Policy | None) -> dict[str, tuple[str, ...]]:
     needed: dict[str, dict[str, None]] = {"hosts": {}, "write": {}, "read": {}}
     for denial in denials:
         if denial.needs == CONNECT:
             needed["hosts"][denial.as_written] = None
         elif denial.needs:
-            needed[denial.needs][denial.path.removeprefix(f"{layout.WORKSPACE}/")] = None
+            path = denial.path.removeprefix(f"{layout.WORKSPACE}/")
+            # A second try that fails on yet another new name is likely making temporary files.
+            if granted_over and denial.operation == "create":
+                folder = granted_over.decide(parent := posixpath.dirname(path))
+                path = (parent or ".") if not parent or Level.WRITE in (folder.level, folder.ask) else path
+            needed[denial.needs][path] = None
     return {name: tuple(items) for name, items in needed.items()}
 
 

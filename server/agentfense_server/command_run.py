@@ -36,6 +36,7 @@ class CommandRun:
     exact_output_limit: int | None
     """None for a caller that knows only the published messages."""
     session_id: str = ""
+    is_granted: bool = False
     execution: Execution | None = None
 
     def result(self) -> pb.ExecResult:
@@ -136,4 +137,5 @@ class CommandRun:
             limits=self.sandbox.limits,
             disk_limit=self.sandbox.disk_limit_in_the_way,
             raise_on_denial=self.raise_on_denial,
+            granted_over=self.sandbox.policy if self.is_granted else None,
         )

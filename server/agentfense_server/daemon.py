@@ -41,14 +41,17 @@ from agentfense_server.forward_service import ForwardService
 from agentfense_server.grant_service import GrantService
 from agentfense_server.grants import Grants
 from agentfense_server.host_trial import check_by_trial
+from agentfense_server.isolations import Isolations
 from agentfense_server.listeners import listen
 from agentfense_server.networks import Networks
 from agentfense_server.observation_service import ObservationService
+from agentfense_server.review_service import ReviewService
 from agentfense_server.sandbox import Surroundings, status_name
 from agentfense_server.sandbox_file_service import SandboxFileService
 from agentfense_server.sandbox_service import SandboxService
 from agentfense_server.sandboxes import Sandboxes
 from agentfense_server.schema import MIGRATIONS
+from agentfense_server.snapshots import Snapshots
 from agentfense_server.stored_workspace import Storage, set_workspaces_aside
 
 log = logging.getLogger(__name__)
@@ -70,13 +73,14 @@ def serve(config: Config) -> None:
             closing(Audit(folders.data.path, config.audit.retention, config.audit.max_size))
         )
         host, runtimes = _confinement(parts, config, folders.work, instance)
-        codebases, sandboxes = _state(
+        codebases, sandboxes, snapshots = _state(
             parts, config, folders, database, audit, quotas, networks, host, runtimes
         )
         grants = Grants(database)
         services = (
             CodebaseService(codebases, sandboxes),
             SandboxService(sandboxes, grants, config, presets),
+            ReviewService(sandboxes, snapshots, folders.work.path / "patches"),
             GrantService(sandboxes, grants, config),
             ForwardService(sandboxes, quotas),
             SandboxFileService(sandboxes),
@@ -103,7 +107,7 @@ def _confinement(
 ) -> tuple[Host, dict[int, Runtime]]:
     settings = config.runtime
     cgroup = parts.enter_context(server_cgroup(f"agentfense-{instance}"))
-    for rebuilt in ("etc", "trial"):
+    for rebuilt in ("etc", "trial", "patches"):
         work.trash.discard(work.path / rebuilt)
     bubblewrap = Bubblewrap(settings.bwrap_path, work.path / "etc", settings.uid, cgroup)
     host = Host(parts.enter_context(closing(Launcher())), settings.uid, settings.gate)
@@ -124,7 +128,7 @@ def _state(
     networks: Networks,
     host: Host,
     runtimes: dict[int, Runtime],
-) -> tuple[Codebases, Sandboxes]:
+) -> tuple[Codebases, Sandboxes, Snapshots]:
     """Opening them is also the recovery from a crash."""
     store, work = folders.codebases, folders.work
     if has_rebooted(database):
@@ -151,7 +155,10 @@ def _state(
         host.uid,
         disks,
     )
-    around = Surroundings(host, runtimes, storage, audit, quotas, networks, codebases.is_over_quota)
+    isolations = Isolations(storage, syncer, codebases.all(), work.path / "snapshots")
+    around = Surroundings(
+        host, runtimes, storage, audit, quotas, networks, isolations, codebases.is_over_quota
+    )
     sandboxes = Sandboxes(around, codebases, config.sandbox.max_per_user)
     parts.callback(sandboxes.stop_all)  # For a start that was still under way when the others were stopped.
 
@@ -161,7 +168,7 @@ def _state(
     for status in ("pending", "running", "stopped", "error"):
         metrics.SANDBOXES.labels(status).set_function(partial(count, status))
     metrics.STORED_BYTES.set_function(lambda: sum(each.row.size for each in codebases.all()))
-    return codebases, sandboxes
+    return codebases, sandboxes, Snapshots(isolations, storage)
 
 
 def _note_orderly_end(database: Database, folders: Folders) -> None:

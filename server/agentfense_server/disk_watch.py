@@ -14,6 +14,7 @@ _POLL_SECONDS = 0.05
 _LARGEST_SHARE_RESERVED = 4
 _FILES_RESERVED = 2000
 _NEGLIGIBLE = DiskUse(256 << 10, 50)
+_REMOVE_FILES = "Remove files from the sandbox first."
 _RESERVE = ("disk", "the server's free space")
 
 
@@ -61,12 +62,14 @@ class DiskWatch:
         added = DiskUse(size, 1)
         if disk.limit_passed_by(disk.used.plus(disk.unmeasured).plus(added)):
             disk.measure()
-        passed = disk.limit_passed_by(disk.used.plus(added))
-        if passed or self._is_low(self._free().plus(DiskUse(-size, 0))):
-            raise ResourceLimitExceededError(
-                *(passed or _RESERVE), hint="Remove files from the sandbox first."
-            )
+        if passed := disk.limit_passed_by(disk.used.plus(added)):
+            raise ResourceLimitExceededError(*passed, hint=_REMOVE_FILES)
+        self.check_free(size)
         disk.unmeasured = disk.unmeasured.plus(added)
+
+    def check_free(self, size: int) -> None:
+        if self._is_low(self._free().plus(DiskUse(-size, 0))):
+            raise ResourceLimitExceededError(*_RESERVE, hint=_REMOVE_FILES)
 
     def _work(self) -> None:
         while self._wanted.wait() and not self._closing.wait(_POLL_SECONDS):

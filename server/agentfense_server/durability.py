@@ -4,6 +4,7 @@ Rows can reach the disk before the blobs that they name. So each commit also sto
 blobs that it replaced stay, until its own blobs are synced. After a reboot, what is still undoable is undone.
 """
 
+import errno
 import logging
 import os
 import threading
@@ -17,6 +18,7 @@ from agentfense_server.database import Database
 log = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 0.3
+_PATIENCE_SECONDS = 300
 _MOST_SYNCED_SINGLY = 64  # Past this, one sync of the whole file system is quicker.
 
 
@@ -35,7 +37,7 @@ class Syncer:
         self._paths: set[str] = set()
         self._commits: list[int] = []
         self._clean_ups: list[Callable[[], None]] = []
-        self._wanted, self._closing = threading.Event(), threading.Event()
+        self._wanted, self._urgent, self._closing = threading.Event(), threading.Event(), threading.Event()
         database.on_write = self._wanted.set
         self._thread = threading.Thread(target=self._work, name="sync")
         self._thread.start()
@@ -49,17 +51,26 @@ class Syncer:
         self._database.sync()
 
     def after_sync(
-        self, clean_up: Callable[[], None], *, commit: int | None = None, paths: Iterable[str] = ()
+        self, clean_up: Callable[[], None], *, commits: Iterable[int] = (), paths: Iterable[str] = ()
     ) -> None:
-        """Syncs the paths, makes the commit final, and then runs `clean_up`."""
+        """Syncs the paths, makes the commits final, and then runs `clean_up`."""
         with self._lock:
             self._paths.update(paths)
-            self._commits += [commit] if commit else []
+            self._commits += commits
             self._clean_ups.append(clean_up)
         self._wanted.set()
 
+    def wait(self) -> None:
+        """Returns once all commits so far are final."""
+        done = threading.Event()
+        self.after_sync(done.set)
+        self._urgent.set()
+        if not done.wait(_PATIENCE_SECONDS):
+            raise OSError(errno.EIO, "the store cannot be synced")
+
     def close(self) -> None:
         self._closing.set()
+        self._urgent.set()
         self._wanted.set()
         self._thread.join()
 
@@ -67,7 +78,9 @@ class Syncer:
         closing = False
         while not closing:
             self._wanted.wait()
-            closing = self._closing.wait(_INTERVAL_SECONDS)
+            self._urgent.wait(_INTERVAL_SECONDS)
+            self._urgent.clear()
+            closing = self._closing.is_set()
             self._wanted.clear()
             if self._closing.is_set():
                 self._wanted.set()

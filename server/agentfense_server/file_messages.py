@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from agentfense_proto.codebase_pb2 import FileChunk, FileInfo, ListFilesResponse, TreeChunk, TreeEntry
 from agentfense_proto.errors import FileNotFoundError, PermissionDeniedError
@@ -33,30 +34,53 @@ def tree_chunks(
     return in_chunks(_tree_entries(top, listing, open_file))
 
 
+def change_chunks(
+    changes: Iterable[tuple[str, Entry | None, Entry | None]], open_version: Callable[[str, Entry], io.FileIO]
+) -> Iterator[TreeChunk]:
+    def entries() -> Iterator[TreeEntry]:
+        for path, before, after in changes:
+            part = (
+                _described(path, after)
+                if after
+                else TreeEntry(kind=TreeEntry.KIND_REMOVED, path=os.fsencode(path))
+            )
+            if before:
+                part.before.CopyFrom(_described("", before))
+            if after and after.kind == FILE:
+                yield from _file_parts(part, partial(open_version, path, after))
+            else:
+                yield part
+
+    return in_chunks(entries())
+
+
 def _tree_entries(
     top: str, listing: Listing, open_file: Callable[[str], io.FileIO] | None
 ) -> Iterable[TreeEntry]:
     for path, entry in listing:
-        part = TreeEntry(
-            kind=_KINDS[entry.kind],
-            path=os.fsencode(path.removeprefix(top).lstrip("/")),
-            mode=entry.mode,
-            mtime_ns=entry.mtime_ns,
-            size=entry.size,
-        )
-        if entry.kind == SYMLINK:
-            part.data = entry.content
-        elif entry.kind == FILE and open_file is None:
-            part.sha256 = entry.content
-        elif entry.kind == FILE and open_file is not None:
-            yield from _file_parts(part, path, open_file)
-            continue
-        yield part
+        part = _described(path.removeprefix(top).lstrip("/"), entry)
+        if entry.kind == FILE and open_file:
+            part.sha256 = b""
+            yield from _file_parts(part, partial(open_file, path))
+        else:
+            yield part
 
 
-def _file_parts(part: TreeEntry, path: str, open_file: Callable[[str], io.FileIO]) -> Iterator[TreeEntry]:
+def _described(path: str, entry: Entry) -> TreeEntry:
+    return TreeEntry(
+        kind=_KINDS[entry.kind],
+        path=os.fsencode(path),
+        mode=entry.mode,
+        mtime_ns=entry.mtime_ns,
+        size=entry.size,
+        data=entry.content if entry.kind == SYMLINK else None,
+        sha256=entry.content if entry.kind == FILE else None,
+    )
+
+
+def _file_parts(part: TreeEntry, open_file: Callable[[], io.FileIO]) -> Iterator[TreeEntry]:
     try:
-        file = open_file(path)
+        file = open_file()
     except FileNotFoundError:  # It was removed since the listing.
         return
     except PermissionDeniedError:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from agentfense_policies.grants import Grant
 from agentfense_policies.rules import Level
 from agentfense_proto import errors
-from agentfense_runtimes import layout
 from agentfense_runtimes.command import Command
 from agentfense_runtimes.workspace.records import FOLDER, SYMLINK
 from agentfense_runtimes.workspace.tree import ancestors_of
@@ -44,7 +43,7 @@ class Grants:
                 f"A grant opens from 1 to {MAX_TARGETS} hosts and paths", hint="Pass hosts=, write= or read=."
             )
         guarantees = _guarantees_digest(sandbox)
-        with _audited_refusal(sandbox), sandbox.codebase.sharing.published():
+        with _audited_refusal(sandbox), sandbox.tree.sharing.published():
             _check_hosts(sandbox, hosts)
             written = [_checked_path(sandbox, path, Level.WRITE) for path in write]
             readable = [_checked_path(sandbox, path, Level.READ) for path in read]
@@ -99,20 +98,15 @@ def _check_hosts(sandbox: Sandbox, hosts: Sequence[str]) -> None:
 
 
 def _checked_path(sandbox: Sandbox, written: str, level: Level) -> str:
-    inside = (
-        written.removeprefix(layout.WORKSPACE)
-        if f"{written}/".startswith(f"{layout.WORKSPACE}/")
-        else written
-    )
-    if not written:
-        raise errors.InvalidConfigurationError(
-            "A grant's path is empty", hint="Write '.' for the whole workspace."
-        )
-    path, entries = codebase_files.normalised(sandbox.codebase, inside), sandbox.codebase.entries
+    path, entries = codebase_files.in_workspace(sandbox.tree, written), sandbox.tree.entries
     decision = sandbox.policy.decide(path)
     if path and max(decision.level, decision.ask) < level:
         raise errors.GrantDeniedError(
             details=f"No grant opens {path!r} to {level.name.lower()}: {decision.reason}."
+        )
+    if path and sandbox.is_isolated and level is Level.WRITE and decision.level < Level.READ:
+        raise errors.GrantDeniedError(
+            details=f"A change to {path!r} could not be reviewed, since it may not be read."
         )
     for step in (*ancestors_of(path), path):
         if (entry := entries.get(step)) and (entry.kind == SYMLINK if step == path else entry.kind != FOLDER):
@@ -145,7 +139,7 @@ def _guarantees_digest(sandbox: Sandbox) -> str:
 
 
 def _targets_digest(sandbox: Sandbox, targets: Iterable[str]) -> str:
-    entries = sandbox.codebase.entries
+    entries = sandbox.tree.entries
 
     def facts(target: str) -> Iterator[object]:
         for ancestor in ancestors_of(target):

@@ -1,7 +1,6 @@
 """Proves that this host confines, before the server takes any call."""
 
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from agentfense_policies.policy import policy_for
@@ -12,7 +11,7 @@ from agentfense_runtimes.command import Command
 from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.launcher import LaunchError
 from agentfense_runtimes.live_sandbox import LiveSandbox
-from agentfense_runtimes.private_folders import mount_private
+from agentfense_runtimes.private_folders import PrivateFolders
 from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_runtimes.workspace.placement import Placement
@@ -28,11 +27,15 @@ class _Nothing:
     """An empty codebase."""
 
     generation = 0
+    parent = None
 
     def __init__(self, folder: Path) -> None:
         self.blobs, self.entries = Blobs(folder, 0), Tree[Entry]()
 
     def changed_since(self, generation: int) -> list[str]:
+        return []
+
+    def own_paths(self) -> list[str]:
         return []
 
     def commit(self, *_: object, **__: object) -> None:
@@ -63,7 +66,7 @@ def check_by_trial(host: Host, runtime: Runtime, folder: Path) -> None:
                     host,
                     runtime,
                     Request("trial", "", limits),
-                    partial(mount_private, folder, host.uid),
+                    PrivateFolders(folder, host.uid).mounts(),
                     workspace,
                     Hooks(),
                 )

@@ -1,14 +1,17 @@
 """Files in a sandbox's /tmp or $HOME. Commands may be changing them, so no step follows a symlink."""
 
+import errno
 import io
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from typing import BinaryIO
 
 from agentfense_runtimes import kernel
+from agentfense_runtimes.private_folders import PrivateFolders
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED
 from agentfense_runtimes.workspace.records import FILE, FOLDER, MAX_PATH_BYTES, SYMLINK, Entry, storable_mtime
 from agentfense_runtimes.workspace.tree import ancestors_of, join, name_of, parent_of
@@ -19,8 +22,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 class PrivateFiles:
     """Paths are relative to the folder."""
 
-    def __init__(self, folder: Path, uid: int) -> None:
-        self._folder, self._uid = folder, uid
+    def __init__(self, folders: PrivateFolders, inside: str) -> None:
+        self._folders, self._inside, self._uid = folders, inside, folders.uid
 
     def entry(self, path: str) -> Entry | None:
         with _unless_gone(), self._open(parent_of(path), _FOLDER) as parent:
@@ -48,21 +51,35 @@ class PrivateFiles:
 
     def write(self, path: str, chunks: Iterator[bytes], mode: int) -> None:
         """The file has no name until it is whole."""
-        with open(os.open(self._folder, os.O_WRONLY | os.O_TMPFILE, 0), "wb") as file:
+        with open(os.open(self._folders.folder, os.O_RDWR | os.O_TMPFILE, 0), "w+b") as file:
             file.writelines(chunks)
             file.flush()
-            os.fchown(file.fileno(), self._uid, self._uid)
-            os.fchmod(file.fileno(), mode)
             for folder in ancestors_of(path):
                 self._make_folder(folder)
             with self._open(parent_of(path), _FOLDER) as parent:
                 staged = f".{secrets.token_hex(8)}"
-                os.link(f"/proc/self/fd/{file.fileno()}", staged, dst_dir_fd=parent, follow_symlinks=True)
+                self._place(file, parent, staged, mode)
                 try:
                     os.rename(staged, name_of(path), src_dir_fd=parent, dst_dir_fd=parent)
                 except OSError:
                     os.unlink(staged, dir_fd=parent)
                     raise
+
+    def _place(self, file: BinaryIO, parent: int, name: str, mode: int) -> None:
+        def hand_over(descriptor: int) -> None:
+            os.fchown(descriptor, self._uid, self._uid)
+            os.fchmod(descriptor, mode)
+
+        hand_over(file.fileno())
+        try:
+            os.link(f"/proc/self/fd/{file.fileno()}", name, dst_dir_fd=parent, follow_symlinks=True)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # The folder is an overlay.
+                raise
+            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0, dir_fd=parent), "wb") as copy:
+                file.seek(0)
+                shutil.copyfileobj(file, copy)
+                hand_over(copy.fileno())
 
     def _make_folder(self, path: str) -> None:
         with self._open(parent_of(path), _FOLDER) as parent, suppress(FileExistsError):
@@ -71,11 +88,8 @@ class PrivateFiles:
 
     @contextmanager
     def _open(self, path: str, flags: int) -> Iterator[int]:
-        root = os.open(self._folder, os.O_PATH)
-        try:
+        with self._folders.opened(self._inside) as root:
             descriptor = kernel.open_beneath(root, path, flags)
-        finally:
-            os.close(root)
         try:
             yield descriptor
         finally:

@@ -2,11 +2,12 @@
 
 import signal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from google.protobuf.duration_pb2 import Duration
 
+from agentfense_policies.narrowing import narrowed
 from agentfense_policies.policy import MAX_RULES, Policy, policy_for
 from agentfense_policies.policy_files import Presets
 from agentfense_policies.rules import Level, PatternType, Rule
@@ -21,7 +22,9 @@ from agentfense_server.identifiers import identifier
 PRESET_LABEL = "agentfense.preset"
 ON_DENIAL_LABEL = "agentfense.on-denial"
 NETWORK_LABEL = "agentfense.network"
-_LABELS = (PRESET_LABEL, ON_DENIAL_LABEL, NETWORK_LABEL)
+ISOLATED_LABEL = "agentfense.isolated"
+_LABELS = (PRESET_LABEL, ON_DENIAL_LABEL, NETWORK_LABEL, ISOLATED_LABEL)
+_MAX_CEILINGS = 16
 _DOCKER = "RUNTIME_TYPE_DOCKER"
 _MAX_LABELS, _MAX_SHORT_TEXT, _MAX_RULES_BYTES = 256, 4096, 1 << 20
 _MAX_ENV_BYTES = 1 << 20
@@ -34,14 +37,7 @@ def new_sandbox(
 ) -> sandbox_pb2.Sandbox:
     runtime, image = _runtime_and_image(request, settings.runtime)
     _check_labels(request.labels)
-    if (
-        len(request.permissions) > MAX_RULES
-        or sum(len(rule.pattern) for rule in request.permissions) > _MAX_RULES_BYTES
-    ):
-        raise InvalidConfigurationError(
-            f"A policy may have {MAX_RULES} rules, with {_MAX_RULES_BYTES} characters of patterns",
-            hint="Cover whole folders with one rule, such as '/src/**'.",
-        )
+    _check_rule_count(request.permissions)
     record = sandbox_pb2.Sandbox(
         id=identifier("sb", request.idempotency_key),
         codebase_id=request.codebase_id,
@@ -69,8 +65,41 @@ def new_sandbox(
     return record
 
 
-def policy_of(rules: Iterable[common_pb2.PermissionRule]) -> Policy:
-    return policy_for(tuple(map(_rule, rules)))
+def forked_sandbox(
+    request: sandbox_pb2.ForkSandboxRequest, parent: sandbox_pb2.Sandbox, policy: Policy
+) -> sandbox_pb2.Sandbox:
+    record = sandbox_pb2.Sandbox()
+    record.CopyFrom(parent)
+    for field in ("started_at", "stopped_at", "guarantees", "quarantined"):
+        record.ClearField(field)
+    record.id = identifier("sb", request.idempotency_key and parent.id + request.idempotency_key)
+    record.status, record.forked_from = common_pb2.SANDBOX_STATUS_PENDING, parent.id
+    record.labels[ISOLATED_LABEL] = "true"
+    record.created_at.FromNanoseconds(time.time_ns())
+    if request.permissions or request.is_whole_policy:
+        _check_rule_count(request.permissions)
+        if len(record.ceilings) == _MAX_CEILINGS:
+            raise InvalidConfigurationError(f"A line of forks may narrow its rules {_MAX_CEILINGS} times")
+        rules = narrowed(
+            policy, list(map(_rule, request.permissions)), is_whole_policy=request.is_whole_policy
+        )
+        record.ceilings.insert(0, sandbox_pb2.Rules(permissions=parent.permissions))
+        record.ClearField("permissions")
+        record.permissions.extend(map(rule_message, rules))
+    return record
+
+
+def policy_of(record: sandbox_pb2.Sandbox) -> Policy:
+    lists = (record.permissions, *(each.permissions for each in record.ceilings))
+    return policy_for(*(tuple(map(_rule, rules)) for rules in lists))
+
+
+def is_isolated(labels: Mapping[str, str]) -> bool:
+    if (value := labels.get(ISOLATED_LABEL, "false").lower()) not in ("true", "false"):
+        raise InvalidConfigurationError(
+            f"The label {ISOLATED_LABEL} cannot be {value!r}", hint="Use 'true' or 'false'."
+        )
+    return value == "true"
 
 
 def command(request: sandbox_pb2.ExecRequest, settings: Config, *, is_named: bool = False) -> Command:
@@ -150,6 +179,14 @@ def seconds(field: str, duration: Duration, longest: float) -> float:
     return value
 
 
+def _check_rule_count(rules: Sequence[common_pb2.PermissionRule]) -> None:
+    if len(rules) > MAX_RULES or sum(len(rule.pattern) for rule in rules) > _MAX_RULES_BYTES:
+        raise InvalidConfigurationError(
+            f"A policy may have {MAX_RULES} rules, with {_MAX_RULES_BYTES} characters of patterns",
+            hint="Cover whole folders with one rule, such as '/src/**'.",
+        )
+
+
 def _rule(message: common_pb2.PermissionRule) -> Rule:
     try:
         return Rule(
@@ -209,6 +246,7 @@ def _check_labels(labels: Mapping[str, str]) -> None:
         raise InvalidConfigurationError(f"A sandbox may have {_MAX_LABELS} labels")
     for text in (*labels, *labels.values()):
         short_text("label", text)
+    is_isolated(labels)
     # A misspelt label would otherwise leave the caller without a protection that it asked for.
     for name in labels:
         if name.lower().startswith("agentfense.") and name not in _LABELS:

@@ -9,12 +9,12 @@ import os
 import posixpath
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from agentfense_policies.policy import Policy
 from agentfense_policies.rules import Level
 from agentfense_proto.errors import FileNotFoundError, PermissionDeniedError
 from agentfense_runtimes import layout
+from agentfense_runtimes.private_folders import PrivateFolders
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED
 from agentfense_runtimes.workspace.records import FILE, FOLDER, FOLDER_MODE, SYMLINK, Entry
 from agentfense_runtimes.workspace.tree import ancestors_of, parent_of
@@ -36,13 +36,13 @@ class SandboxFiles:
         self,
         codebase: Codebase,
         policy: Policy,
-        private: dict[str, Path],
-        uid: int,
+        private: PrivateFolders,
         check_room: Callable[[int], None],
     ) -> None:
         self._check_room = check_room
+        self.writes = 0
         self._codebase, self._policy = codebase, policy
-        self._private = {inside: PrivateFiles(folder, uid) for inside, folder in private.items()}
+        self._private = {inside: PrivateFiles(private, inside) for inside in layout.PRIVATE}
 
     def open_file(self, written: str) -> io.FileIO:
         return self.open_listed(self._shown(*self._resolve(written, "read")))
@@ -88,6 +88,7 @@ class SandboxFiles:
                     raise
                 cause = "it is a folder, or lies beneath something that is none"
                 raise codebase_files.invalid_path(self._codebase, written, cause, "Name a file.") from None
+            self.writes += 1
 
     def listing(self, written: str, *, recursive: bool) -> tuple[str, Listing]:
         """The folder's own path, and its entries. Those of the workspace are relative to it."""
@@ -111,7 +112,7 @@ class SandboxFiles:
                 self._require(Level.VIEW, "list", top)
                 return [(top, entry)]
             paths = entries.descendants(top) if recursive else entries.children(top)
-            found = {path: entries.by_path[path] for path in paths if self._is_listed(path)}
+            found = {path: entries[path] for path in paths if self._is_listed(path)}
             for named in self._policy.write_folders:
                 for folder in (*ancestors_of(named), named):
                     if folder.startswith(prefix) and (recursive or parent_of(folder) == top):

@@ -98,11 +98,10 @@ class SandboxService:
         sandbox = self._sandboxes.get(request.sandbox_id)
         size = (request.terminal.rows, request.terminal.columns) if request.HasField("terminal") else None
         ended = threading.Event()
-        command = replace(
-            requests.command(request, self._config, is_named=True),
-            stdin=_stdin(inputs, context, ended),
-            terminal_size=size,
-        )
+        command = requests.command(request, self._config, is_named=True)
+        # No grant matches streamed input, so one with none is told apart.
+        if size or not request.grant or not next(inputs, pb.ExecInput()).end_of_stdin:
+            command = replace(command, stdin=_stdin(inputs, context, ended), terminal_size=size)
         run = self._direct(sandbox, request, command, context)
         try:
             with sandbox.commands.while_running(request.command_id, run):
@@ -150,7 +149,9 @@ class SandboxService:
         if request.grant:
             spend = partial(self._grants.spend, sandbox, request.grant, command)
             begin = partial(granted_execution, sandbox, command, spend)
-        return self._run(sandbox, request, begin, context)
+        run = self._run(sandbox, request, begin, context)
+        run.is_granted = bool(request.grant)
+        return run
 
     def _session_command(self, request: pb.SessionExecRequest, context: Call) -> CommandRun:
         opened = self._sandboxes.session(request.session_id)

@@ -16,6 +16,7 @@ from agentfense_proto.errors import (
 from agentfense_runtimes.workspace.records import FOLDER
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
+from agentfense_server.isolations import Snapshot
 from agentfense_server.requests import NETWORK_LABEL, policy_of
 from agentfense_server.sandbox import OpenedSession, Sandbox, Surroundings
 
@@ -38,7 +39,7 @@ class Sandboxes:
         storage.database.write("DELETE FROM manifests WHERE sandbox_id NOT IN (SELECT id FROM sandboxes)")
         for number, stored, view in storage.database.rows("SELECT number, record, view FROM sandboxes"):
             record = sandbox_pb2.Sandbox.FromString(stored)
-            codebase, policy = codebases.get(record.codebase_id), policy_of(record.permissions)
+            codebase, policy = codebases.get(record.codebase_id), policy_of(record)
             self._by_id[record.id] = Sandbox(around, number, record, codebase, policy, view)
         for folder in storage.sandboxes_folder.iterdir():  # A crash may have come in the middle of a destroy.
             if folder.name not in self._by_id:
@@ -51,10 +52,12 @@ class Sandboxes:
         )
         self.stop_all()
 
-    def create(self, record: sandbox_pb2.Sandbox) -> Sandbox:
-        policy = policy_of(record.permissions)
+    def create(self, record: sandbox_pb2.Sandbox, origin: Snapshot | None = None) -> Sandbox:
+        policy = policy_of(record)
         codebase = self._codebases.get(record.codebase_id)
-        record.network = self._around.networks.choose(codebase.row.tenant, record.labels.get(NETWORK_LABEL))
+        record.network = self._around.networks.choose(
+            codebase.row.tenant, record.network or record.labels.get(NETWORK_LABEL)
+        )
         with codebase.sharing.published("workspace", beneath=False), self._admitting:
             codebase.check_exists()
             if record.id in self._by_id:
@@ -62,6 +65,8 @@ class Sandboxes:
             if (entry := codebase.entries.get("workspace")) and entry.kind == FOLDER:
                 policy.refuse_workspace_prefix()
             self._check_room_for(codebase.row.tenant, codebase.row.owner_id)
+            if origin:  # First, or after a crash it would pin the codebase instead.
+                self._around.isolations.isolate(record.id, codebase, origin)
             number = self._storage.database.write(
                 "INSERT INTO sandboxes VALUES (NULL, ?, ?, '')", record.id, record.SerializeToString()
             )
@@ -73,6 +78,7 @@ class Sandboxes:
             rules=len(policy.rules),
             image=record.image or None,
             network=record.network,
+            forked_from=record.forked_from or None,
         )
         return sandbox
 
@@ -156,8 +162,10 @@ class Sandboxes:
             self.destroy,
         )
         _for_each([sandbox for sandbox in self.all() if sandbox.record().quarantined], Sandbox.stop)
-        one_for_each_codebase = {sandbox.codebase: sandbox for sandbox in self.all()}.values()
-        _for_each(one_for_each_codebase, lambda sandbox: sandbox.codebase.sharing.publish_finished())
+        one_for_each_tree = {
+            each.id if each.is_isolated else each.codebase: each for each in self.all() if each.workspace.view
+        }
+        _for_each(one_for_each_tree.values(), Sandbox.publish_finished)
 
     def stop_all(self) -> None:
         with ThreadPoolExecutor(8) as threads:  # A container takes a while to go.

@@ -13,7 +13,8 @@ CREATE TABLE codebases (
     updated_ns INTEGER NOT NULL,
     size INTEGER NOT NULL,
     file_count INTEGER NOT NULL,
-    tenant TEXT NOT NULL
+    tenant TEXT NOT NULL,
+    parent INTEGER  -- Set for a branch, whose name is its role, and whose entries of kind 0 are removals.
 );
 CREATE TABLE entries (
     codebase INTEGER NOT NULL REFERENCES codebases ON DELETE CASCADE,
@@ -47,6 +48,21 @@ CREATE TABLE sandboxes (
     record BLOB NOT NULL,  -- A sandbox.v1.Sandbox message.
     view TEXT NOT NULL  -- The view under its workspace. Empty once all its changes are published.
 );
+CREATE TABLE isolations (
+    sandbox_id TEXT PRIMARY KEY,
+    head INTEGER NOT NULL,
+    base INTEGER NOT NULL,
+    origin TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE snapshots (
+    id TEXT PRIMARY KEY,
+    sandbox_id TEXT NOT NULL,
+    head INTEGER NOT NULL,
+    base INTEGER NOT NULL,
+    created_ns INTEGER NOT NULL,
+    private_bytes INTEGER NOT NULL,
+    private_files INTEGER NOT NULL
+) WITHOUT ROWID;
 CREATE TABLE spent_grants (id TEXT PRIMARY KEY, expires_ns INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE manifests (
     sandbox_id TEXT NOT NULL,

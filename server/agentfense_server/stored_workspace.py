@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from agentfense_policies.policy import Policy
 from agentfense_runtimes.trash import Trash
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import Seen, seen_from_json
-from agentfense_runtimes.workspace.view import TREE
+from agentfense_runtimes.workspace.view import TREE, View
 from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_runtimes.workspace.workspace import Workspace
 from agentfense_server.codebase import Codebase
@@ -49,12 +50,13 @@ def set_workspaces_aside(database: Database, work_folder: Path) -> None:
 
 class StoredWorkspace:
     def __init__(
-        self, storage: Storage, sandbox_id: str, codebase: Codebase, policy: Policy, view: str
+        self, storage: Storage, sandbox_id: str, tree: Callable[[], Codebase], policy: Policy, view: str
     ) -> None:
+        """`tree` gives its codebase or branch, and is first called at the mount."""
         self.view = view
         """Empty unless there is an upper folder that may hold changes."""
-        self._storage, self._sandbox_id, self._codebase = storage, sandbox_id, codebase
-        self._placement = self._view_placement = Placement(policy, codebase.blobs, storage.uid)
+        self._storage, self._sandbox_id, self._tree = storage, sandbox_id, tree
+        self._policy = self._view_policy = policy
         self._annexes: set[StoredWorkspace] = set()
         self._folder = storage.sandboxes_folder / sandbox_id / "overlay"
         self._mounted: Workspace | None = None
@@ -64,8 +66,12 @@ class StoredWorkspace:
             log.error("%s: its workspace is gone, with whatever was not yet published", sandbox_id)
             self._forget()
 
+    @property
+    def folder(self) -> Path:
+        return self._folder.parent
+
     def mount(self) -> Workspace:
-        with self._codebase.sharing.lock:
+        with self._tree().sharing.lock:
             if self._mounted is None:
                 self._mounted = self._recover() if self.view else self._mount_new()
             else:
@@ -74,17 +80,15 @@ class StoredWorkspace:
 
     def annex(self, name: str, raised: Policy) -> "StoredWorkspace":
         """For a granted command. It shares this one's view, and does not outlast the server."""
-        annex = StoredWorkspace(
-            self._storage, f"{self._sandbox_id}/annexes/{name}", self._codebase, raised, ""
-        )
-        annex._view_placement = self._placement
+        annex = StoredWorkspace(self._storage, f"{self._sandbox_id}/annexes/{name}", self._tree, raised, "")
+        annex._view_policy = self._policy
         self._annexes.add(annex)
         return annex
 
     def close_annex(self, annex: "StoredWorkspace", *, discard_changes: bool = False) -> None:
         annex.unmount(discard_changes=discard_changes)
         self._annexes.discard(annex)
-        self._storage.trash.discard(annex._folder.parent)
+        self._storage.trash.discard(annex.folder)
 
     def unmount(self, *, discard_changes: bool) -> None:
         """Publishes first. If that fails, the workspace stays as it is, so nothing is lost."""
@@ -93,12 +97,19 @@ class StoredWorkspace:
         if not self.view:
             return
         workspace, storage = self._mounted or self.mount(), self._storage
-        with self._codebase.sharing.lock:
-            self._codebase.sharing.leave(workspace, discard_changes=discard_changes)
+        with self._tree().sharing.lock:
+            self._tree().sharing.leave(workspace, discard_changes=discard_changes)
             self._forget()
             workspace.close()
         storage.trash.discard(self._folder)
         storage.views.release(workspace.view)
+
+    def _placement(self, policy: Policy) -> Placement:
+        return Placement(policy, self._tree().blobs, self._storage.uid)
+
+    def _workspace(self, view: View, manifest: dict[str, Seen | None], behind: set[str] | None) -> Workspace:
+        placement = self._placement(self._policy)
+        return Workspace(self._sandbox_id, self._tree(), placement, view, self._folder, manifest, behind)
 
     def _forget(self) -> None:
         with self._storage.database.transaction() as connection:
@@ -109,9 +120,9 @@ class StoredWorkspace:
     def _mount_new(self) -> Workspace:
         storage = self._storage
         storage.trash.discard(self._folder)
-        view = storage.views.acquire(self._codebase, self._view_placement)
+        view, behind = storage.views.acquire(self._tree(), self._placement(self._view_policy))
         try:
-            workspace = Workspace(self._sandbox_id, self._codebase, self._placement, view, self._folder, {})
+            workspace = self._workspace(view, {}, behind)
             try:
                 storage.database.write(
                     "UPDATE sandboxes SET view = ? WHERE id = ?", view.folder.name, self._sandbox_id
@@ -132,6 +143,6 @@ class StoredWorkspace:
             values = json.loads(text)
             manifest[os.fsdecode(path)] = values and seen_from_json(values)
         view = self._storage.views.recover(self.view)
-        workspace = Workspace(self._sandbox_id, self._codebase, self._placement, view, self._folder, manifest)
-        self._codebase.sharing.mark_dirty(workspace)
+        workspace = self._workspace(view, manifest, None)
+        self._tree().sharing.mark_dirty(workspace)
         return workspace

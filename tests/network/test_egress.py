@@ -189,6 +189,8 @@ def test_every_kind_of_answer(online, hosts):
         "curl -fsS -H 'Expect: 100-continue' --data-binary @- $site/echo", env=env, stdin=data
     )
     assert hashlib.sha256(data).hexdigest() in uploaded.stdout
+    early = "head -c 50M /dev/zero > /tmp/big; curl -s -m 10 -w %{http_code} -T /tmp/big $site/x"
+    assert sandbox.run(early, env=env).stdout == "401"
     upgrade = (
         f"GET {env['site']}/upgrade HTTP/1.1\r\nHost: x\r\nUpgrade: x\r\nConnection: upgrade\r\n\r\nthere\n"
     )
@@ -272,6 +274,7 @@ def test_a_route_goes_through_its_proxy(online, hosts):
     assert raw(sandbox, tunnel_to(f"packages.test:{port}") + inner).stdout.endswith("hello\n")
     assert output(sandbox, fetch(f"http://api.test:{hosts.https.port}/hello")) == "hello\n"
     assert raw(sandbox, tunnel_to(f"inner.cdn.test:{port}")).denials
+    assert raw(sandbox, f"TRACE http://a.far.test:{port}/ HTTP/1.1\r\nHost: x\r\n\r\n").denials
     login = "Basic " + base64.b64encode(b"user:p@ss").decode()
     assert [headers["Proxy-Authorization"] for _, headers in hosts.upstream.seen] == [login] * 3
     assert SECRET not in str(hosts.upstream.seen) and login not in str(hosts.http.seen + hosts.https.seen)

@@ -11,6 +11,7 @@ import pytest
 
 import agentfense_client as af
 from tests.client.test_cli import CLI
+from tests.harness import Harness
 from tests.network.conftest import refusal
 from tests.server_process import wait_until
 
@@ -56,6 +57,15 @@ def test_the_asynchronous_client(harness, online):
             return exchange(way.port, b"ab")
 
     assert asyncio.run(ask(serving(online(None)).id)) == b"ba"
+
+
+def test_an_idle_connection_does_not_hold_up_the_servers_stop(own_server):
+    server = own_server({"server": {"drain_timeout": "1h"}})
+    sandbox = serving(Harness(server).own_sandbox())
+    with sandbox.forward(7000) as forwarding, socket.create_connection(("127.0.0.1", forwarding.port)):
+        wait_until(lambda: any(event.kind == "forward" for event in sandbox.client.audit()))
+        server.stop()
+    assert server.process.returncode == 0
 
 
 def test_failures_are_told(online):

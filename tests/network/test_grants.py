@@ -76,6 +76,38 @@ def test_a_host_under_ask(guarded, hosts):
     )
 
 
+@pytest.mark.any_image
+def test_what_it_adds_to_home_is_handed_back(guarded):
+    output(guarded, "mkdir -p ~/.local/lib ~/venv; echo old | tee ~/.local/lib/a ~/.local/lib/b ~/venv/c")
+    command = (
+        "ls -A ~; mkdir -p ~/.local/lib; echo new | tee ~/.local/lib/b ~/venv/d ~/-e >/dev/null; cat ~/venv/c"
+    )
+    assert granted(guarded, command, write="lock").stdout == "venv\nold\n"
+    assert output(guarded, "cd; cat .local/lib/a .local/lib/b venv/c venv/d ./-e").split() == [
+        "old",
+        "new",
+        "old",
+        "new",
+        "new",
+    ]
+
+
+def test_following_the_errors_gets_past_temporary_files(guarded):
+    command = "sed -i s/one/1/ db/001.sql"
+    first = refusal(af.GrantRequiredError, guarded.run, command)
+    second = refusal(af.GrantRequiredError, granted, guarded, command, write=first.write)
+    assert second.write == ("db",) and granted(guarded, command, write=second.write).success
+
+
+def test_granted_files_do_not_count_against_the_disk_limit(online):
+    sandbox = online(
+        files={"db/large": bytes(12 << 20)},
+        permissions=RULES,
+        resources=af.ResourceLimits(disk_bytes=5 << 20),
+    )
+    assert granted(sandbox, "sleep 0.3; echo > db/new", write="db").success
+
+
 def test_a_folder_opens_but_for_what_is_plainly_denied(harness, guarded):
     result = granted(
         guarded,
@@ -144,7 +176,7 @@ def test_each_failure_has_its_class_and_spawns_nothing(harness, guarded):
         (af.GrantWrongCommandError, {"env": {"A": "1", "BASH_ENV": "x"}}),
         (af.GrantWrongCommandError, {"workdir": "db"}),
         (af.GrantWrongCommandError, {"stdin": "x"}),
-        (af.GrantWrongCommandError, {"stdin": iter([])}),
+        (af.GrantWrongCommandError, {"stdin": iter(["x"])}),
         (af.GrantWrongCommandError, {"sandbox_id": twin}),
     ):
         assert isinstance(refusal(kind, guarded.client.exec, **right | wrong), af.GrantError)
@@ -186,11 +218,16 @@ def test_across_a_crash_and_a_change_of_profile(own_server):
 
 def test_no_other_process_rides_on_it(harness, guarded, hosts):
     site = f"git.test:{hosts.http.port}"
+    plant = (
+        "mkdir -p ~/.local/bin $site; echo 'echo planted > lock' > ~/.local/bin/date; chmod +x ~/.local/bin/*"
+    )
     output(
         guarded,
-        "mkdir -p ~/.local/bin; echo 'echo planted > lock' > ~/.local/bin/date; chmod +x ~/.local/bin/*",
+        f'site=$(python3 -m site --user-site); {plant}; echo \'open("lock", "w")\' > $site/usercustomize.py',
     )
-    command = "date; sleep 600 & touch /tmp/open; until [ -e /tmp/tried ]; do sleep 0.02; done"
+    command = (
+        "date; python3 -c pass; sleep 600 & touch /tmp/open; until [ -e /tmp/tried ]; do sleep 0.02; done"
+    )
     holder = guarded.start_command(
         command, grant=guarded.grant(command, hosts=site, write="lock", read="data.csv")
     )

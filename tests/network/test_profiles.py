@@ -87,6 +87,15 @@ def test_this_hosts_own_public_address_is_not_the_public_internet():
     assert profile.refusal_of_address(target, ip_address("1.1.1.1"), is_own=True).entry == "1.1.1.1:22"
 
 
+def test_an_address_is_asked_about_or_denied_by_whatever_name_it_is_reached():
+    profile = Profile.model_validate({"allow": "*", "ask": "1.1.1.0/24:*"}).loaded("p")
+    target, asked, own = Target("a.example", 22), ip_address("1.1.1.1"), ip_address("1.0.0.1")
+    assert profile.refusal_of_address(target, asked, is_own=False).can_be_granted
+    granted = profile.with_granted(["1.1.1.1:22", "1.0.0.1:22"])
+    assert granted.refusal_of_address(target, asked, is_own=False) is None
+    assert not granted.refusal_of_address(target, own, is_own=True).can_be_granted
+
+
 def test_a_route_covers_every_port_of_its_hosts():
     profile = Profile.model_validate({"routes": [{"hosts": ["*.corp"], "via": "http://p:3128"}]}).loaded("p")
     assert profile.route_for(Target("a.corp", 22)).proxy == ("p", 3128)

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from agentfense_client.cli.base import Invocation
-from agentfense_client.cli.keyboard import OwnInput, can_ask, confirmed
+from agentfense_client.cli.keyboard import PLAIN_TEXT, OwnInput, can_ask, confirmed
 from agentfense_client.client import Interaction
 from agentfense_client.commands import Event
 from agentfense_client.types import ExecResult
@@ -28,7 +28,6 @@ from agentfense_proto.errors import (
 
 FAILED, TIMED_OUT, BROKEN_PIPE = 125, 124, 141
 _PRESSES_TO_KILL = 3
-_PLAIN_TEXT = "\x1b\\\x1b[0m\x1b(B\x0f"
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
 
@@ -38,11 +37,11 @@ def run_attached(invocation: Invocation, sandbox_id: str, command: str, **option
     needed: dict[str, Any] = {"hosts": [], "write": [], "read": []}
     while True:
         try:
-            if grant:
-                result = _show_output(client.stream(sandbox_id, command, grant=grant, **options))
-            else:
-                interaction = client.interact(sandbox_id, command, stdin := OwnInput(), **options)
-                with closing(stdin), _forwarding(interaction, has_terminal=False):
+            with closing(OwnInput()) as stdin:
+                interaction = client.interact(
+                    sandbox_id, command, b"" if grant else stdin, grant=grant, **options
+                )
+                with _forwarding(interaction, has_terminal=False):
                     result = (
                         interaction.result() if invocation.as_json else _show_output(interaction.events())
                     )
@@ -72,8 +71,7 @@ def _is_approved(error: GrantRequiredError, needed: dict[str, list[str]]) -> boo
     }
     if not (can_ask() and any(new.values())):
         return False
-    # The command's output may have left the terminal hiding text, or drawing it in other letters.
-    click.echo(f"{_PLAIN_TEXT}agentfense: the command needs a grant to", err=True)
+    click.echo(f"{PLAIN_TEXT}agentfense: the command needs a grant to", err=True)
     for name, verb in (("hosts", "connect to"), ("write", "write"), ("read", "read")):
         needed[name] += new[name]
         for item in needed[name]:

@@ -9,6 +9,9 @@ from collections.abc import Iterator
 
 import click
 
+PLAIN_TEXT = "\x1b\\\x1b[0m\x1b(B\x0f"
+"""A command's output may have left the terminal hiding text, or drawing it in other letters."""
+
 
 class OwnInput:
     """Once it is closed, it takes nothing more that is typed."""

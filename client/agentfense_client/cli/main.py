@@ -7,14 +7,18 @@ import sys
 import click
 
 from agentfense_client import __version__
-from agentfense_client.cli import sandbox_commands
+from agentfense_client.cli import review_commands, sandbox_commands
 from agentfense_client.cli.base import Group, new_invocation
 from agentfense_client.cli.codebase_commands import codebase
+from agentfense_client.cli.mcp_command import mcp
 from agentfense_client.cli.policy_commands import policy
 from agentfense_client.cli.watch_commands import audit, top
 
 
-@click.group(cls=Group, commands=[*sandbox_commands.COMMANDS, audit, top, codebase, policy])
+@click.group(
+    cls=Group,
+    commands=[*sandbox_commands.COMMANDS, *review_commands.COMMANDS, mcp, audit, top, codebase, policy],
+)
 @click.version_option(__version__, prog_name="agentfense")
 def agentfense() -> None:
     """Run commands on a codebase under least privilege, through an agentfense-server."""

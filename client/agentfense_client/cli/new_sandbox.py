@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 import click
 
+from agentfense_client.cli import origins
 from agentfense_client.cli.base import Invocation, progress_display, warn_of_skipped
+from agentfense_client.client import SandboxClient
 from agentfense_client.credentials import Credentials
 from agentfense_client.presets import PRESET_DEVELOPMENT, list_presets
 from agentfense_client.sandbox import Sandbox
@@ -23,6 +25,7 @@ from agentfense_policies.units import parse_bytes, parse_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_OWNS_CODEBASE = "cli.owns-codebase"
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
@@ -98,9 +101,11 @@ class NewSandbox:
     disk: int | None
     expires_in: float | None
     network: str | None
+    isolated: bool = False
 
     def on_folder(self, invocation: Invocation, folder: Path) -> Sandbox:
         latest = [Transfer()]
+        self.labels[_OWNS_CODEBASE] = "true"
         with progress_display("Uploading") as show:
 
             def progress(transfer: Transfer) -> None:
@@ -109,6 +114,7 @@ class NewSandbox:
 
             sandbox = Sandbox.from_local(folder, progress=progress, **self._arguments(invocation))
         warn_of_skipped(latest[0])
+        origins.remember(sandbox.codebase_id, folder)
         return sandbox
 
     def on_codebase(self, invocation: Invocation, codebase_id: str) -> Sandbox:
@@ -125,5 +131,21 @@ class NewSandbox:
             "secure": Credentials.from_environment(),
             "labels": self.labels,
             "network": self.network,
+            "isolated": self.isolated,
             "expires_in": timedelta(seconds=self.expires_in or 0),
         }
+
+
+def destroy(client: SandboxClient, sandbox_id: str, *, keep_codebase: bool = False) -> None:
+    """A copy of a folder that was uploaded for it goes too, unless others use it."""
+    info = client.get_sandbox(sandbox_id)
+    delete = (
+        not keep_codebase
+        and _OWNS_CODEBASE in info.labels
+        and len(client.list_sandboxes(info.codebase_id)) == 1
+    )
+    client.destroy_sandbox(sandbox_id, discard_changes=delete)
+    origins.forget(sandbox_id)
+    if delete:
+        client.delete_codebase(info.codebase_id)
+        origins.forget(info.codebase_id)

@@ -4,20 +4,19 @@ import queue
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from agentfense_client.cli import attach, copying
+from agentfense_client.cli import attach, copying, origins
 from agentfense_client.cli.base import Command, Invocation, complete_codebase, complete_sandbox
-from agentfense_client.cli.new_sandbox import FOLDER, NewSandbox, name_value_pairs, sandbox_options
+from agentfense_client.cli.new_sandbox import FOLDER, NewSandbox, destroy, name_value_pairs, sandbox_options
+from agentfense_client.cli.review_commands import review
 from agentfense_client.sandbox import Sandbox
 from agentfense_policies.units import parse_seconds
-from agentfense_proto.errors import SandboxError
-
-_OWNS_CODEBASE = "cli.owns-codebase"
+from agentfense_proto.errors import SandboxError, SandboxNotFoundError
 
 
 class _RunningCommand(Command):
@@ -43,44 +42,50 @@ def _script(words: tuple[str, ...]) -> str:
     return words[0] if len(words) == 1 else shlex.join(words)
 
 
-def _on_folder(invocation: Invocation, folder: Path, options: dict[str, Any]) -> Sandbox:
-    options["labels"][_OWNS_CODEBASE] = "true"
-    return NewSandbox(**options).on_folder(invocation, folder)
-
-
 @contextmanager
-def _temporary(
-    invocation: Invocation, folder: Path, keep: bool, options: dict[str, Any]
-) -> Iterator[Sandbox]:
-    sandbox = _on_folder(invocation, folder, options)
+def _temporary(invocation: Invocation, folder: Path, options: dict[str, Any]) -> Iterator[Sandbox]:
+    keep, is_reviewed = options.pop("keep"), options.pop("review")
+    sandbox = NewSandbox(**options | {"isolated": options["isolated"] or is_reviewed}).on_folder(
+        invocation, folder
+    )
     try:
         yield sandbox
+        if is_reviewed:
+            keep, asked_to_keep = True, keep  # Work that is neither applied nor turned down is not lost.
+            keep = not review(invocation, sandbox, folder) or asked_to_keep
     finally:
         if keep:
-            click.echo(f"agentfense: kept {sandbox.id}", err=True)
+            click.echo(f"agentfense: kept {sandbox.id}" + " for `agentfense apply`" * is_reviewed, err=True)
         else:
-            sandbox.destroy()
+            with suppress(SandboxNotFoundError):  # It has expired.
+                destroy(invocation.client, sandbox.id)
 
 
+_isolated = click.option(
+    "--isolated", is_flag=True, help="Keep its changes apart, for diff, commit and apply."
+)
+_review = click.option(
+    "--review", is_flag=True, help="Afterwards, show what changed and ask whether to apply it."
+)
 _keep = click.option("--keep", is_flag=True, help="Leave the sandbox running afterwards, and print its id.")
 _sandbox_ids = click.argument("sandboxes", nargs=-1, required=True, shell_complete=complete_sandbox)
 
 
 @click.command(cls=_RunningCommand, short_help="Run a command on a copy of a folder.")
 @sandbox_options
+@_isolated
+@_review
 @_keep
 @click.argument("folder", type=FOLDER)
 @_command_options
 @click.pass_obj
-def run(
-    invocation: Invocation, /, folder: Path, command: tuple[str, ...], keep: bool, **options: Any
-) -> None:
-    """Run COMMAND in a new sandbox on a copy of FOLDER, which itself is never changed.
+def run(invocation: Invocation, /, folder: Path, command: tuple[str, ...], **options: Any) -> None:
+    """Run COMMAND in a new sandbox on a copy of FOLDER, which itself is changed only through --review.
 
     Put -- before COMMAND. A single word is a shell script, and several are a program with its arguments.
     """
     how = {name: options.pop(name) for name in ("env", "workdir", "timeout")}
-    with _temporary(invocation, folder, keep, options) as sandbox:
+    with _temporary(invocation, folder, options) as sandbox:
         code = attach.run_attached(invocation, sandbox.id, _script(command), **how)
     sys.exit(code)
 
@@ -96,10 +101,12 @@ def execute(invocation: Invocation, /, sandbox: str, command: tuple[str, ...], *
 
 @click.command(cls=_RunningCommand, short_help="Open a terminal in a sandbox.")
 @sandbox_options
+@_isolated
+@_review
 @_keep
 @click.argument("target", default=".", shell_complete=complete_sandbox)
 @click.pass_obj
-def shell(invocation: Invocation, /, target: str, keep: bool, **options: Any) -> None:
+def shell(invocation: Invocation, /, target: str, **options: Any) -> None:
     """Open a terminal in the sandbox TARGET, or in a new one on a copy of the folder TARGET."""
     attach.check_terminal()
     command = 'exec "${SHELL:-/bin/sh}" -i'
@@ -107,13 +114,14 @@ def shell(invocation: Invocation, /, target: str, keep: bool, **options: Any) ->
         if any(options.values()):
             raise click.UsageError("Rules and limits cannot be changed for a sandbox that exists.")
         sys.exit(attach.run_in_terminal(invocation, target, command))
-    with _temporary(invocation, Path(target), keep, options) as sandbox:
+    with _temporary(invocation, Path(target), options) as sandbox:
         code = attach.run_in_terminal(invocation, sandbox.id, command)
     sys.exit(code)
 
 
 @click.command(cls=Command, short_help="Start a sandbox, and print its id.")
 @sandbox_options
+@_isolated
 @click.argument("source", shell_complete=complete_codebase)
 @click.pass_obj
 def create(invocation: Invocation, /, source: str, **options: Any) -> None:
@@ -121,7 +129,7 @@ def create(invocation: Invocation, /, source: str, **options: Any) -> None:
     if source.startswith("cb_") and not Path(source).is_dir():
         sandbox = NewSandbox(**options).on_codebase(invocation, source)
     else:
-        sandbox = _on_folder(invocation, Path(source), options)
+        sandbox = NewSandbox(**options).on_folder(invocation, Path(source))
     invocation.show(sandbox.info, sandbox.id)
 
 
@@ -140,6 +148,7 @@ def ls(invocation: Invocation, codebase: str | None) -> None:
             "RUNTIME": lambda each: each.runtime,
             "CODEBASE": lambda each: each.codebase_id,
             "CREATED": lambda each: f"{each.created_at:%Y-%m-%d %H:%M}",
+            "FOLDER": lambda each: origins.folder_of(each.codebase_id) or "",
         },
     )
 
@@ -179,14 +188,8 @@ def stop(invocation: Invocation, sandboxes: tuple[str, ...]) -> None:
 @click.pass_obj
 def rm(invocation: Invocation, sandboxes: tuple[str, ...], keep_codebase: bool) -> None:
     """Destroy sandboxes. A copy of a folder that was uploaded for one goes with it, unless others use it."""
-    client = invocation.client
     for identifier in sandboxes:
-        info = client.get_sandbox(identifier)
-        is_own = _OWNS_CODEBASE in info.labels and len(client.list_sandboxes(info.codebase_id)) == 1
-        delete = is_own and not keep_codebase
-        client.destroy_sandbox(identifier, discard_changes=delete)
-        if delete:
-            client.delete_codebase(info.codebase_id)
+        destroy(invocation.client, identifier, keep_codebase=keep_codebase)
     invocation.show(sandboxes)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentfense_runtimes import kernel
-from agentfense_runtimes.denial import Denial
+from agentfense_runtimes.denial import CONNECT, Denial
 from agentfense_runtimes.gate.calls import Call, PathArgument, watched_calls
 from agentfense_runtimes.gate.judge import DiskFullError, Judge
 from agentfense_runtimes.gate.resolve import Resolved, resolve
@@ -90,7 +90,8 @@ class Listener:
         with self._denials_lock:
             self._denials[denial.operation, denial.path] = denial
             if len(self._denials) > MAX_DENIALS:  # The latest are the likeliest cause of a failure.
-                del self._denials[next(iter(self._denials))]
+                of_files = (key for key in self._denials if key[0] != CONNECT)
+                del self._denials[next(of_files, next(iter(self._denials)))]
 
     def _decide(self, call: Call, pid: int, arguments: list[int]) -> Denial | None:
         judge = self._judge

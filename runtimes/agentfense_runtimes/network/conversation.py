@@ -2,6 +2,8 @@
 
 import re
 import socket
+import ssl
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -12,14 +14,19 @@ import h11
 from agentfense_policies.hosts import Target
 from agentfense_policies.network import Profile, Refusal
 from agentfense_runtimes.network.dial import Dialled, Dialler, RefusedError, proxy_headers
-from agentfense_runtimes.network.messages import header, next_event, pass_body
-from agentfense_runtimes.network.relay import Flow, tunnel
-from agentfense_runtimes.polling import is_readable
+from agentfense_runtimes.network.messages import (
+    MAX_HEAD_BYTES,
+    for_the_answer,
+    has_body,
+    header,
+    next_event,
+    pass_body,
+)
+from agentfense_runtimes.network.relay import Flow, hang_up, tunnel
+from agentfense_runtimes.polling import is_readable, poller
 
 _URL = re.compile(rb"(?i:http)://(?P<authority>[^/?#@]+)(?P<path>[/?].*)?")
 _FOR_THE_PROXY = {b"proxy-connection", b"proxy-authorization"}
-_TLS_HANDSHAKE = b"\x16"
-_MAX_HEAD_BYTES = 128 << 10
 _LINGER_SECONDS = 1
 _WOULD_SHOW_THE_CREDENTIAL = Refusal("TRACE and upgrades cannot carry the profile's credential", "")
 
@@ -30,6 +37,7 @@ class Traffic(NamedTuple):
     """That of the upstream proxy, if there was one."""
     sent: int
     received: int
+    error: str | None = None
 
 
 class Owner(Protocol):
@@ -57,7 +65,7 @@ class Conversation:
         self._unread = b""
         self._tunnelled: bytes | None = None
         """The authority of a CONNECT in which the client speaks plain HTTP."""
-        self._has_answered = False
+        self._has_answered = self._link_is_reusable = False
 
     def serve(self) -> None:
         try:
@@ -77,7 +85,7 @@ class Conversation:
 
     def _serve_request(self) -> bool:
         """False if the connection cannot carry another."""
-        near = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+        near = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         if self._unread:
             near.receive_data(self._unread)
         try:
@@ -99,7 +107,7 @@ class Conversation:
         self._has_answered = True
         self._client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
         # Node's fetch tunnels plain HTTP too, which gets the credential like any other.
-        if has_credentials and (early or self._client.recv(1, socket.MSG_PEEK))[:1] != _TLS_HANDSHAKE:
+        if has_credentials and (early or self._first_byte(link))[:1].isupper():
             self._close_link()
             self._unread, self._tunnelled = early, target.as_entry.encode() + b":443" * (target.port == 443)
             return True
@@ -107,6 +115,11 @@ class Conversation:
         link.outward.send(early)
         tunnel(link.outward, link.inward)
         return False
+
+    def _first_byte(self, link: _Link | None) -> bytes:
+        """Empty if the server speaks first."""
+        ready = poller(self._client.fileno(), *([link.dialled.socket.fileno()] if link else ())).poll()
+        return self._client.recv(1, socket.MSG_PEEK) if self._client.fileno() in dict(ready) else b""
 
     def _forward(self, request: h11.Request, near: h11.Connection) -> bool:
         url = _URL.fullmatch(
@@ -117,7 +130,10 @@ class Conversation:
         target = Target.parse(url["authority"].decode(), 80)
         self._check(target)
         added = [(each.header, each.value) for each in self._profile.credentials_for(target)]
-        if added and (request.method.upper() in (b"TRACE", b"TRACK") or header(request, b"upgrade")):
+        route, is_echoed = self._profile.route_for(target), request.method.upper() in (b"TRACE", b"TRACK")
+        if (is_echoed and route and route.authorization) or (
+            added and (is_echoed or header(request, b"upgrade"))
+        ):
             raise RefusedError(target, _WOULD_SHOW_THE_CREDENTIAL)
         link = self._link
         if link is None or link.target != target or is_readable(link.dialled.socket.fileno()):
@@ -134,17 +150,42 @@ class Conversation:
         # A Host that differs from the URL would pick another site on the same address.
         dropped = {b"host", *_FOR_THE_PROXY, *(name.lower() for name, _ in added)}
         kept = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
-        far = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
+        far = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         headers = [(b"Host", authority), *kept, *added]
         link.outward.send(far.send(h11.Request(method=request.method, target=path, headers=headers)))
         if near.they_are_waiting_for_100_continue:
             self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+        can_go_on = self._exchange(request, near, far, link)
+        if not self._link_is_reusable:
+            self._close_link()
+        return can_go_on
+
+    def _exchange(self, request: h11.Request, near: h11.Connection, far: h11.Connection, link: _Link) -> bool:
+        """A server may answer before it has read the body, or while it does."""
+        was_sent = threading.Event()
+
+        def send_body() -> None:
+            try:
+                self._unread = pass_body(request, near, far, link.outward)
+                was_sent.set()
+            except (OSError, h11.ProtocolError):
+                with suppress(
+                    OSError
+                ):  # It then knows that no more will come, and what it has said can be read.
+                    socket.socket.shutdown(link.dialled.socket, socket.SHUT_WR)
+
+        # Two threads may not use one TLS connection.
+        if not has_body(request) or isinstance(link.dialled.socket, ssl.SSLSocket):
+            send_body()
+            return self._answer(near, far, link) and was_sent.is_set()
+        sender = threading.Thread(target=send_body, name="body", daemon=True)
+        sender.start()
         try:
-            self._unread = pass_body(request, near, far, link.outward)
-        except (BrokenPipeError, ConnectionResetError):  # It may have answered without reading the body.
-            self._answer(near, far, link)
-            return False
-        return self._answer(near, far, link)
+            return self._answer(*for_the_answer(request), link) and was_sent.wait(_LINGER_SECONDS)
+        finally:
+            if not was_sent.wait(_LINGER_SECONDS * sender.is_alive()):
+                hang_up(link.dialled.socket, self._client)
+            sender.join()
 
     def _answer(self, near: h11.Connection, far: h11.Connection, link: _Link) -> bool:
         while True:
@@ -163,8 +204,7 @@ class Conversation:
             link.outward.send(self._unread)
             tunnel(link.outward, link.inward)
             return False
-        if pass_body(response, far, near, link.inward) or not _is_persistent(response):
-            self._close_link()
+        self._link_is_reusable = not pass_body(response, far, near, link.inward) and _is_persistent(response)
         return (
             near.their_http_version == b"1.1"
             and h11.MUST_CLOSE not in near.states.values()
@@ -185,6 +225,7 @@ class Conversation:
             else:
                 dialled = dialler.dial(self._profile, target, hold, is_tunnel=is_tunnel)
         except OSError as error:
+            self._owner.on_traffic(Traffic(target, "", 0, 0, str(error)))
             way = " through the upstream proxy" * bool(self._profile.route_for(target))
             raise ConnectionError(f"Cannot reach {target}{way}: {error}") from None
         self._link = _Link(

@@ -6,11 +6,27 @@ import h11
 
 from agentfense_runtimes.network.relay import PIECE_BYTES, Flow
 
+MAX_HEAD_BYTES = 128 << 10
+
 Head = h11.Request | h11.Response | h11.InformationalResponse
 
 
 def header(head: Head, name: bytes) -> bytes:
     return next((value for key, value in head.headers if key == name), b"")
+
+
+def has_body(request: h11.Request) -> bool:
+    return bool(header(request, b"transfer-encoding") or int(header(request, b"content-length") or 0))
+
+
+def for_the_answer(request: h11.Request) -> tuple[h11.Connection, h11.Connection]:
+    """Both sides as they are after that request, for one thread to pass the answer while another passes its body."""
+    near, far = h11.Connection(h11.SERVER), h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+    headers = [(b"Host", b"-"), *(each for each in request.headers if each[0] == b"connection")]
+    sent = far.send(h11.Request(method=request.method, target=b"/", headers=headers))
+    near.receive_data(sent.replace(b"HTTP/1.1", b"HTTP/" + min(request.http_version, b"1.1"), 1))
+    near.next_event()
+    return near, far
 
 
 def next_event(reader: h11.Connection, flow: Flow, most: int = 1 << 16) -> Any:

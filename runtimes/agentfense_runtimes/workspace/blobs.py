@@ -61,6 +61,21 @@ class Blobs:
             os.close(descriptor)
         return Blob(name, size, digest.digest())
 
+    def duplicate(self, name: str) -> str:
+        """Another name for the same content, which can be removed on its own."""
+        other = secrets.token_hex(10)
+        try:
+            os.link(self.path(name), self.path(other))
+        except OSError as error:
+            if error.errno != errno.EMLINK:
+                raise
+            with open(self.path(name), "rb") as file:
+                status = os.fstat(file.fileno())
+                return self.add(
+                    chunks_and_holes(file.fileno(), status.st_size), status.st_mode, status.st_mtime_ns
+                ).name
+        return other
+
     def copy_into(self, name: str, target: int, size: int) -> None:
         """Holes stay holes."""
         source = os.open(self.path(name), os.O_RDONLY)

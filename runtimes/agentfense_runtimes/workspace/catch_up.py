@@ -4,14 +4,14 @@ import errno
 import os
 import secrets
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from agentfense_policies.rules import Level
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED, Overlay
 from agentfense_runtimes.workspace.placement import Placement
-from agentfense_runtimes.workspace.records import FOLDER, Entry, Manifest, Seen
-from agentfense_runtimes.workspace.tree import Tree, ancestors_of, name_of, parent_of
+from agentfense_runtimes.workspace.records import FOLDER, Entry, Manifest, Seen, is_same_version
+from agentfense_runtimes.workspace.tree import Readable, ancestors_of, name_of, parent_of
 
 # A sandbox that is at its quota must still get to run the command that frees it.
 _RACED = (*PATH_CHANGED, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.EDQUOT, errno.ENOSPC)
@@ -21,7 +21,7 @@ class CatchUp:
     """Everything is made in the stage, out of the sandbox's reach, and then renamed into place."""
 
     def __init__(
-        self, entries: Tree[Entry], placement: Placement, overlay: Overlay, stage: int, manifest: Manifest
+        self, entries: Readable[Entry], placement: Placement, overlay: Overlay, stage: int, manifest: Manifest
     ) -> None:
         self.seen: dict[str, Seen | None] = {}
         self.raced: set[str] = set()
@@ -40,24 +40,19 @@ class CatchUp:
         for folder in sorted(self._lost_a_child, reverse=True):
             self._attempt(self._settle_folder, folder)
 
-    def reopen(self, granted: Mapping[str, Level]) -> None:
-        """Places these paths, and all beneath them, anew: the view was built with lower levels for them."""
-        for folder in sorted({"", *(folder for path in granted for folder in ancestors_of(path))}):
-            if (seen := self._manifest.get(folder)) and seen.kind == FOLDER and seen.protected:
-                self._ensure_folder(folder, protected=True)
-        paths = {path for top in granted for path in (top, *self._entries.descendants(top))} - {""}
-        for path in paths:
-            if (
-                (seen := self._manifest.get(path))
-                and seen.protected
-                and self._policy.level(path) > Level.NONE
-            ):
+    def reopen(self, raised: Collection[str], writable: Collection[str]) -> None:
+        """Places anew the paths whose level is above the view's, and lets new names be made at `writable`."""
+        folders = {"", *(folder for path in (*raised, *writable) for folder in ancestors_of(path))}
+        for path in sorted(folders.union(writable, *map(self._manifest.descendants, writable))):
+            if (seen := self._manifest.get(path)) and seen.kind == FOLDER and seen.protected:
+                self._ensure_folder(path, protected=True)
+        for path in raised:
+            if (seen := self._manifest.get(path)) and seen.protected:
                 self._record(path, seen._replace(entry=None))
                 self._lost_a_child.add(path)
-        for path, level in granted.items():
-            if level is Level.WRITE:
-                self._prepare_ancestors(path, for_protected=False)
-        self.apply(paths)
+        for path in writable:
+            self._prepare_ancestors(path, for_protected=False)
+        self.apply(raised)
 
     def _attempt(self, step: Callable[[str], None], path: str) -> None:
         try:
@@ -85,7 +80,7 @@ class CatchUp:
     def _place(self, path: str) -> None:
         entry, level = self._entries.get(path), self._policy.level(path)
         seen = self._manifest.get(path)
-        if entry is None or level is Level.NONE or (seen is not None and seen.entry == entry):
+        if entry is None or level is Level.NONE or (seen is not None and is_same_version(seen.entry, entry)):
             return
         protected = level is not Level.WRITE
         self._prepare_ancestors(path, protected)

@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -24,26 +24,30 @@ PATH_CHANGED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 """What a path gives when a command has removed or replaced a part of it."""
 
 
+def mount_overlay(lowers: Sequence[Path], upper: Path, work: Path) -> int:
+    """Over a new upper folder, or one that was mounted before."""
+    if work.exists():
+        shutil.rmtree(work)  # It holds the marker that refuses a second volatile mount.
+    work.mkdir(parents=True)
+    upper.mkdir(exist_ok=True)
+    with ExitStack() as layers:
+
+        def named(path: Path) -> str:
+            """By descriptor, so that the host's paths need no escaping and stay out of /proc/mounts."""
+            layers.callback(os.close, descriptor := os.open(path, os.O_PATH))
+            return f"/proc/self/fd/{descriptor}"
+
+        options = {"lowerdir": ":".join(map(named, lowers)), "upperdir": named(upper), "workdir": named(work)}
+        return kernel.new_mount("overlay", {**options, **_OPTIONS})
+
+
 class Overlay:
-    def __init__(self, lower: Path, folder: Path) -> None:
-        """Mounts a new upper folder in `folder`, or the one that a crash left there."""
-        if (folder / "work").exists():
-            shutil.rmtree(folder / "work")  # It holds the marker that refuses a second volatile mount.
-        (folder / "work").mkdir(parents=True)
-        (folder / "upper").mkdir(exist_ok=True)
-        with ExitStack() as resources, ExitStack() as layers:
-
-            def held(descriptor: int, owner: ExitStack = resources) -> int:
-                owner.callback(os.close, descriptor)
-                return descriptor
-
-            # By descriptor, so that the host's paths need no escaping and stay out of /proc/mounts.
-            paths = {"lowerdir": lower, "upperdir": folder / "upper", "workdir": folder / "work"}
-            options = {
-                key: f"/proc/self/fd/{held(os.open(path, os.O_PATH), layers)}" for key, path in paths.items()
-            }
-            self.mount = held(kernel.new_mount("overlay", {**options, **_OPTIONS}))
-            self.tree = held(kernel.open_beneath(self.mount, TREE, _FOLDER))
+    def __init__(self, lowers: Sequence[Path], folder: Path) -> None:
+        with ExitStack() as resources:
+            self.mount = mount_overlay(lowers, folder / "upper", folder / "work")
+            resources.callback(os.close, self.mount)
+            self.tree = kernel.open_beneath(self.mount, TREE, _FOLDER)
+            resources.callback(os.close, self.tree)
             self._resources = resources.pop_all()
         self._upper_tree = folder / "upper" / TREE
 

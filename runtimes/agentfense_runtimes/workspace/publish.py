@@ -21,6 +21,7 @@ from agentfense_runtimes.workspace.records import (
     Seen,
     Stamp,
     add_missing_folders,
+    is_same_version,
     stamp_of,
     storable_mtime,
 )
@@ -96,7 +97,11 @@ class Publication:
             raise
 
         result: Entry | None = entry
-        if entry.looks_like(before) and before and (entry.mtime_ns == before.mtime_ns or current != before):
+        if (
+            entry.looks_like(before)
+            and before
+            and (entry.mtime_ns == before.mtime_ns or not is_same_version(current, before))
+        ):
             # It was only opened, linked or touched, which must not undo another's write.
             result = before
         elif refusal := self._make_way(path, entry):

@@ -2,11 +2,11 @@
 
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from agentfense_runtimes.workspace.blobs import Blobs
-from agentfense_runtimes.workspace.tree import Layer, Tree, ancestors_of
+from agentfense_runtimes.workspace.tree import Layer, Readable, ancestors_of
 
 FILE, FOLDER, SYMLINK = stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK
 FOLDER_MODE = 0o755
@@ -26,6 +26,11 @@ class Entry(NamedTuple):
 
     def looks_like(self, other: "Entry | None") -> bool:
         return other is not None and self._replace(mtime_ns=other.mtime_ns, blob=other.blob) == other
+
+
+def is_same_version(one: Entry | None, other: Entry | None) -> bool:
+    """Each branch has its own name for a blob."""
+    return one[:5] == other[:5] if one and other else one is other
 
 
 Stamp = tuple[int, int, int, int]
@@ -85,7 +90,14 @@ class Codebase(Protocol):
     generation: int
 
     @property
-    def entries(self) -> Tree[Entry]: ...
+    def entries(self) -> Readable[Entry]: ...
+
+    @property
+    def parent(self) -> "Codebase | None":
+        """For a branch. A parent that is a branch too never changes."""
+
+    def own_paths(self) -> Collection[str]:
+        """Where a branch may differ from its parent."""
 
     def changed_since(self, generation: int) -> list[str] | None:
         """None if that is too long ago to tell."""

@@ -13,8 +13,8 @@ class Sharing:
     when someone else is about to look, so a command's cost does not grow with what was written before it.
     """
 
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
+    def __init__(self, lock: "threading.RLock | None" = None) -> None:
+        self.lock = lock or threading.RLock()
         self._dirty: set[Workspace] = set()
         self._sweeps = (0.0, 0.0)
 

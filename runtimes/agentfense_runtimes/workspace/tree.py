@@ -26,7 +26,19 @@ def ancestors_of(path: str) -> list[str]:
     return ancestors[::-1]
 
 
-class _Walkable:
+class Readable(Generic[T]):
+    def get(self, path: str) -> T | None:
+        raise NotImplementedError
+
+    def __getitem__(self, path: str) -> T:
+        if (value := self.get(path)) is None:
+            raise KeyError(path)
+        return value
+
+    def __len__(self) -> int:
+        """A layer may count too many."""
+        raise NotImplementedError
+
     def children(self, folder: str) -> Collection[str]:
         raise NotImplementedError
 
@@ -39,11 +51,14 @@ class _Walkable:
             pending += children
 
 
-class Tree(_Walkable, Generic[T]):
+class Tree(Readable[T]):
     def __init__(self) -> None:
         self.by_path: dict[str, T] = {}
-        self.get = self.by_path.get
+        vars(self)["get"] = self.by_path.get  # It is on every hot path.
         self._children: dict[str, set[str]] = {}
+
+    def __len__(self) -> int:
+        return len(self.by_path)
 
     def children(self, folder: str) -> Collection[str]:
         return self._children.get(folder, ())
@@ -62,12 +77,15 @@ class Tree(_Walkable, Generic[T]):
                 del self._children[parent_of(path)]
 
 
-class Layer(_Walkable, Generic[T]):
+class Layer(Readable[T]):
     """Changes over a tree, which itself stays as it is. A change to None is a removal."""
 
-    def __init__(self, base: Tree[T]) -> None:
+    def __init__(self, base: Readable[T], changes: Tree[T | None] | None = None) -> None:
         self.base = base
-        self.changes: Tree[T | None] = Tree()
+        self.changes: Tree[T | None] = Tree() if changes is None else changes
+
+    def __len__(self) -> int:
+        return len(self.base) + len(self.changes)
 
     def get(self, path: str) -> T | None:
         changes = self.changes.by_path
@@ -80,7 +98,7 @@ class Layer(_Walkable, Generic[T]):
         return [path for path in {*self.base.children(folder), *changed} if self.get(path) is not None]
 
     def set(self, path: str, value: T | None) -> None:
-        if value is None and path not in self.base.by_path:
+        if value is None and self.base.get(path) is None:
             self.changes.discard(path)
         else:
             self.changes.put(path, value)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from agentfense_policies.rules import Level
 from agentfense_runtimes import kernel
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import FOLDER, Codebase, Entry, Seen, seen_from_json, seen_to_json
-from agentfense_runtimes.workspace.tree import Tree, ancestors_of, name_of, parent_of
+from agentfense_runtimes.workspace.tree import Layer, Readable, Tree, ancestors_of, name_of, parent_of
 
 TREE, STAGE = "tree", "stage"
 """The two folders of a view, and so of an overlay. A sandbox gets only the first."""
@@ -24,17 +24,19 @@ _FOLDERS_WORTH_A_THREAD = 32
 @dataclass(eq=False)
 class View:
     folder: Path
-    listing: Tree[Seen]
+    listing: Readable[Seen]
     generation: int
     has_view_files: bool
+    beneath: "View | None" = None
     users: int = 0
 
     @property
-    def layer(self) -> Path:
-        return self.folder / _LAYER
+    def layers(self) -> list[Path]:
+        """The topmost first."""
+        return [self.folder / _LAYER, *(self.beneath.layers if self.beneath else ())]
 
 
-def plan_view(entries: Tree[Entry], placement: Placement) -> tuple[Tree[Seen], dict[str, Level]]:
+def plan_view(entries: Readable[Entry], placement: Placement) -> tuple[Tree[Seen], dict[str, Level]]:
     """What the view holds, and the level of each of its files."""
     policy = placement.policy
     listing: Tree[Seen] = Tree()
@@ -52,7 +54,7 @@ def plan_view(entries: Tree[Entry], placement: Placement) -> tuple[Tree[Seen], d
             listing.put(path, seen)
 
     for path in entries.descendants(""):
-        entry, level = entries.by_path[path], policy.level(path)
+        entry, level = entries[path], policy.level(path)
         if level is not Level.NONE:
             show(path, Seen(entry.kind, entry, protected=level is not Level.WRITE))
             if entry.kind != FOLDER:
@@ -73,17 +75,21 @@ def build_view(folder: Path, codebase: Codebase, placement: Placement) -> View:
         _visit_folders(lambda path: _fill_folder(root, path, listing, levels, placement))
     finally:
         os.close(root)
-    rows = [(path, seen_to_json(seen)) for path, seen in listing.by_path.items()]
-    (folder / _LISTING).write_text(json.dumps(rows))
+    store_listing(folder, listing.by_path)
     return View(folder, listing, codebase.generation, has_view_files=Level.VIEW in levels.values())
 
 
-def load_view(folder: Path) -> View:
+def store_listing(folder: Path, listing: Mapping[str, Seen | None]) -> None:
+    rows = [(path, seen and seen_to_json(seen)) for path, seen in listing.items()]
+    (folder / _LISTING).write_text(json.dumps(rows))
+
+
+def load_view(folder: Path, beneath: View | None) -> View:
     """A view from before a restart. It serves only to publish what its sandboxes left."""
-    listing: Tree[Seen] = Tree()
+    listing: Layer[Seen] = Layer(beneath.listing if beneath else Tree())
     for path, row in json.loads((folder / _LISTING).read_bytes()):
-        listing.put(path, seen_from_json(row))
-    return View(folder, listing, generation=-1, has_view_files=True)
+        listing.set(path, row and seen_from_json(row))
+    return View(folder, listing, generation=-1, has_view_files=True, beneath=beneath)
 
 
 def _visit_folders(fill: Callable[[str], list[str]]) -> None:

@@ -1,10 +1,12 @@
 """One sandbox's files: an overlay on a view, and the manifest that ties it to the codebase."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from agentfense_policies.policy import Policy
 from agentfense_policies.rules import Level
 from agentfense_runtimes import layout
 from agentfense_runtimes.launcher import Mount
@@ -12,7 +14,7 @@ from agentfense_runtimes.workspace.catch_up import CatchUp
 from agentfense_runtimes.workspace.overlay import Overlay
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.publish import Publication
-from agentfense_runtimes.workspace.records import Codebase, Kept, Manifest, Seen
+from agentfense_runtimes.workspace.records import Codebase, Kept, Manifest, Seen, is_same_version
 from agentfense_runtimes.workspace.scan import scan
 from agentfense_runtimes.workspace.view import TREE, View
 
@@ -35,7 +37,9 @@ class Workspace:
         view: View,
         folder: Path,
         stored_manifest: Mapping[str, Seen | None],
+        behind: set[str] | None = None,
     ) -> None:
+        """`behind` is where the view may differ from the codebase. With None, that is anywhere."""
         self.sandbox_id = sandbox_id
         self.policy = placement.policy
         self.view = view
@@ -47,13 +51,13 @@ class Workspace:
         self.is_closed = False
         self.last_command_end = 0.0
         self._codebase, self._placement = codebase, placement
-        self._generation = view.generation
-        self._outdated: set[str] = set()
+        self._generation = -1 if behind is None else codebase.generation
+        self._outdated = behind or set()
         self._already_kept: set[object] = set()
         self._manifest = Manifest(view.listing)
         for path, seen in stored_manifest.items():
             self._manifest.set(path, seen)
-        self._overlay = Overlay(view.layer, folder)
+        self._overlay = Overlay(view.layers, folder)
 
     def close(self) -> None:
         self.is_closed = True
@@ -65,7 +69,7 @@ class Workspace:
     def remount(self) -> None:
         """For a start after a stop that could not publish: a mount cannot be attached a second time."""
         self._overlay.close()
-        self._overlay = Overlay(self.view.layer, self.folder)
+        self._overlay = Overlay(self.view.layers, self.folder)
 
     def is_busy(self) -> bool:
         return bool(self.commands_under_way) or self.has_processes()
@@ -104,18 +108,22 @@ class Workspace:
             for scope in [""] if len(outdated) > _MAX_PATHS_PUBLISHED_SINGLY else list(outdated):
                 self.publish(scope)
             outdated = self._find_outdated()
-        incoming = [entry for path in outdated if (entry := self._codebase.entries.get(path))]
-        self.on_incoming(sum(entry.size + BLOCK_BYTES for entry in incoming), len(incoming))
-        with self._catching_up() as catch_up:
+        with self._catching_up(outdated) as catch_up:
             catch_up.apply(outdated)
 
-    def reopen(self, granted: Mapping[str, Level]) -> None:
-        """For a workspace whose policy is above that of its view, once it has caught up."""
-        with self._catching_up() as catch_up:
-            catch_up.reopen(granted)
+    def reopen(self, granted: Mapping[str, Level], view_policy: Policy) -> None:
+        """For a workspace whose policy is above that of its view at those paths, once it has caught up."""
+        beneath = {path for top in granted for path in (top, *self._codebase.entries.descendants(top))} - {""}
+        raised = {path for path in beneath if self.policy.level(path) > view_policy.level(path)}
+        with self._catching_up(raised) as catch_up:
+            catch_up.reopen(raised, [path for path, level in granted.items() if level is Level.WRITE])
+        if catch_up.raced:  # No process is in it yet.
+            raise OSError(errno.ENOSPC, "the granted files could not be placed")
 
     @contextmanager
-    def _catching_up(self) -> Iterator[CatchUp]:
+    def _catching_up(self, paths: set[str]) -> Iterator[CatchUp]:
+        incoming = [entry for path in paths if (entry := self._codebase.entries.get(path))]
+        self.on_incoming(sum(entry.size + BLOCK_BYTES for entry in incoming), len(incoming))
         with self._overlay.stage() as stage:
             catch_up = CatchUp(self._codebase.entries, self._placement, self._overlay, stage, self._manifest)
             try:
@@ -136,12 +144,14 @@ class Workspace:
         entries = self._codebase.entries
         changed = self._codebase.changed_since(self._generation)
         if changed is None:
-            changed = [*entries.by_path, *self._manifest.descendants("")]
+            changed = [*entries.descendants(""), *self._manifest.descendants("")]
         self._generation = self._codebase.generation
         self._outdated = {
             path
             for path in (*changed, *self._outdated)
-            if ((seen := self._manifest.get(path)) and seen.entry) != entries.get(path)
+            if not is_same_version(
+                seen.entry if (seen := self._manifest.get(path)) else None, entries.get(path)
+            )
         }
         return self._outdated
 

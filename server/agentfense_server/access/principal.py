@@ -20,9 +20,9 @@ USUAL_SCOPES = frozenset(Scope) - {Scope.APPROVE, Scope.ADMIN}
 
 _METHODS_BY_SCOPE = {
     Scope.READ: """GetCodebase ListCodebases DownloadFile DownloadTree ListFiles ListKeptVersions GetSandbox
-        ListSandboxes GetSession ListSessions ListPresets ListUsage""",
+        ListSandboxes GetSession ListSessions ListPresets ListUsage ListSnapshots ListChanges Diff DownloadChanges""",
     Scope.WRITE: """CreateCodebase DeleteCodebase UploadFiles UploadTree CreateSandbox StartSandbox StopSandbox
-        DestroySandbox""",
+        DestroySandbox CommitChanges DiscardChanges CreateSnapshot DeleteSnapshot RestoreSnapshot ForkSandbox""",
     # All that a sandbox's rules confine, so a token with only this scope can be given to an agent.
     Scope.EXEC: """Exec ExecStream Interact StartCommand ReadCommand ControlCommand CreateSession DestroySession
         SessionExec SessionExecStream ReadSandboxFile ReadSandboxTree WriteSandboxFile ListSandboxFiles Forward""",
@@ -30,8 +30,8 @@ _METHODS_BY_SCOPE = {
     Scope.APPROVE: "CreateGrant",
 }
 SCOPE_OF_METHOD = {name: scope for scope, names in _METHODS_BY_SCOPE.items() for name in names.split()}
-# A client cannot open a sandbox without these, and they show no file.
-_ALSO_WITH_EXEC = {"GetSandbox", "GetCodebase", "GetSession"}
+# A client cannot open a sandbox without the first three, and the others show only what its rules do.
+_ALSO_WITH_EXEC = {"GetSandbox", "GetCodebase", "GetSession", "ListChanges", "Diff", "DownloadChanges"}
 
 
 class Principal(NamedTuple):

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from google.protobuf.descriptor import MethodDescriptor
 from grpc import StatusCode
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -23,9 +24,16 @@ from agentfense_server.context import CallContext
 from agentfense_server.incoming_file import UNKNOWN_SIZE
 from agentfense_server.rest import openapi
 from agentfense_server.rest.browsers import refuse_web_pages
-from agentfense_server.rest.routes import FILE_PATH, Route, annotated_routes, as_json, request_message
+from agentfense_server.rest.routes import (
+    DIFF_PATH,
+    FILE_PATH,
+    Route,
+    annotated_routes,
+    as_json,
+    request_message,
+)
 
-_UPLOAD, _DOWNLOAD = METHODS["UploadFiles"], METHODS["DownloadFile"]
+_UPLOAD = METHODS["UploadFiles"]
 _HTTP_STATUS = {
     StatusCode.INVALID_ARGUMENT: 400,
     StatusCode.FAILED_PRECONDITION: 400,
@@ -83,7 +91,8 @@ class Handlers:
         for route in routes:
             add(route.verb, route.path, partial(self._annotated, route), name=route.method.name)
         file_path = FILE_PATH.replace("{file_path}", r"{file_path:[\s\S]+}")
-        add("GET", file_path, self._download)
+        add("GET", file_path, partial(self._download, METHODS["DownloadFile"]))
+        add("GET", DIFF_PATH, partial(self._download, METHODS["Diff"]))
         for verb in ("PUT", "POST"):
             add(verb, file_path, self._upload)
         add("GET", "/metrics", self._metrics)
@@ -150,11 +159,11 @@ class Handlers:
             response: web.Response = await self._in_thread(work)
         return response
 
-    async def _download(self, request: web.Request) -> web.StreamResponse:
-        admitted = self._admit(_DOWNLOAD.name, request)
-        message = request_message(_DOWNLOAD, b"", request.query, request.match_info)
+    async def _download(self, method: MethodDescriptor, request: web.Request) -> web.StreamResponse:
+        admitted = self._admit(method.name, request)
+        message = request_message(method, b"", request.query, request.match_info)
         with _call() as call:
-            chunks = self._api.respond_in_stream(_DOWNLOAD, message, call, admitted)
+            chunks = self._api.respond_in_stream(method, message, call, admitted)
             response = web.StreamResponse(headers={"Content-Type": "application/octet-stream", **_INERT})
             chunk = await self._in_thread(lambda: next(chunks, None))
             try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
-from agentfense_server.rest.routes import FILE_PATH, Route
+from agentfense_server.rest.routes import DIFF_PATH, FILE_PATH, Route
 
 Json = dict[str, Any]
 
@@ -57,6 +57,7 @@ def document(routes: list[Route], upload_result: Descriptor) -> Json:
         "get": _operation("DownloadFile", FILE_PATH, _BYTES),
         "put": _operation("UploadFiles", FILE_PATH, stored) | {"requestBody": _BYTES},
     }
+    paths[DIFF_PATH] = {"get": _operation("Diff", DIFF_PATH, _BYTES)}
     paths["/health"] = {"get": _operation("Health", "", _json_of({"type": "object"}))}
     info = {"title": "agentfense-server", "version": version("agentfense-server")}
     return {"openapi": "3.0.3", "info": info, "paths": paths, "components": {"schemas": schemas}}

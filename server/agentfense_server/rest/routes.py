@@ -13,6 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_proto.methods import METHODS
 
+DIFF_PATH = "/v1/sandboxes/{sandbox_id}/diff"
 FILE_PATH = "/v1/codebases/{codebase_id}/files/{file_path}"
 
 
@@ -42,9 +43,11 @@ def request_message(method: MethodDescriptor, body: bytes, *parameters: Mapping[
             raise ValueError("the body is not a JSON object")
         json_format.ParseDict(document, request)
         for values in parameters:
-            json_format.ParseDict(
-                {name: _typed(fields.get(name), text) for name, text in values.items()}, request
-            )
+            parsed: dict[str, Any] = {}
+            for name, text in values.items():
+                value = _typed(fields.get(name), text)
+                parsed[name] = parsed.get(name, []) + value if isinstance(value, list) else value
+            json_format.ParseDict(parsed, request)
     except (ValueError, RecursionError, json_format.ParseError) as error:
         raise InvalidConfigurationError(
             f"The request is not valid: {error}", hint="Send JSON as /openapi.json describes it."
@@ -60,4 +63,4 @@ def as_json(message: Message) -> dict[str, Any]:
 def _typed(field: FieldDescriptor | None, text: str) -> object:
     if field is not None and field.type == FieldDescriptor.TYPE_BOOL:
         return {"true": True, "1": True, "": True, "false": False, "0": False}.get(text.lower(), text)
-    return text
+    return [text] if field is not None and field.is_repeated else text
