@@ -62,7 +62,9 @@ def new_server(request):
 
 
 def _serve(new_server, tmp_path_factory, config):
-    server = new_server(tmp_path_factory.mktemp("server"), config)
+    """With no warm pool, a test can check that nothing at all is left."""
+    runtime = {"warm_sandboxes": 0, **config.get("runtime", {})}
+    server = new_server(tmp_path_factory.mktemp("server"), config | {"runtime": runtime})
     yield server
     server.stop()
 

@@ -1,5 +1,6 @@
 """The high-level client: one sandbox, and the codebase under it."""
 
+import copy
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
@@ -77,7 +78,7 @@ class AsyncSandbox(SandboxFacts):
         self._owns_client, self._owns_codebase = owns_client, owns_codebase
         self._is_destroyed = False
         self._forks: list[Self] = []
-        self._applied: dict[str, str] = {}
+        self._applied: dict[str, dict[str, str]] = {}
 
     @classmethod
     async def from_local(
@@ -392,7 +393,8 @@ class AsyncSandbox(SandboxFacts):
 
     async def apply(self, folder: LocalPath, paths: Paths = None) -> Transfer:
         """Writes the changes into a local folder, or raises ConflictError if a file was edited there too."""
-        return await self._client.apply(self.id, folder, paths, applied=self._applied)
+        applied = self._applied.setdefault(os.path.realpath(folder), {})
+        return await self._client.apply(self.id, folder, paths, applied=applied)
 
     async def snapshot(self) -> str:
         """Of the workspace, /tmp and $HOME. Returns its id."""
@@ -421,6 +423,7 @@ class AsyncSandbox(SandboxFacts):
         rules = await rules_of(self._client, preset or "", permissions)
         info = await self._client.fork(self.id, snapshot, rules, is_whole_policy=preset is not None)
         self._forks.append(fork := type(self)(self._client, info, self._codebase))
+        fork._applied = copy.deepcopy(self._applied)
         return fork
 
 

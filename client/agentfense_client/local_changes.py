@@ -32,11 +32,12 @@ class LocalChanges:
     def __init__(self, root: Path, named: Iterable[str], applied: dict[str, str]) -> None:
         """A path that is `named` is written even if it is ignored."""
         self._root, self._applied, self._ignored = root, applied, IgnoredPaths(root)
-        self._named = {posixpath.normpath(path.lstrip("/")) for path in named}
+        self._named = {posixpath.normpath(path.removeprefix("/workspace/").lstrip("/")) for path in named}
         self._stage = tempfile.TemporaryDirectory(prefix=".agentfense-", dir=root)
         self._receiver = TreeReceiver(self._stage.name, "", None)
         self._steps: dict[str, _Step] = {}
         self._skipped = self._receiver.transfer.skipped
+        self._left_out: set[str] = set()
         self._is_wanted = False
 
     def close(self) -> None:
@@ -48,18 +49,18 @@ class LocalChanges:
 
     def write(self) -> Transfer:
         transfer, steps, conflicts = Transfer(skipped=self._skipped), {}, []
-        for path, step in self._steps.items():
-            if path in self._skipped:
-                continue
+        for path in self._wanted_paths():
+            step = self._steps[path]
             after = (
                 step.after if step.after in (_NOTHING, _FOLDER) else _state_of(Path(self._stage.name, path))
             )
-            state = self._local_state(path)
-            if state == after:
+            expected, state = self._applied.get(path, step.before), self._local_state(path)
+            if after in (expected, state):
                 transfer.unchanged += after not in (_NOTHING, _FOLDER)
-            elif state in (step.before, self._applied.get(path)):
+                self._applied[path] = after
+            elif state == expected:
                 steps[path] = step._replace(before=state, after=after)
-            elif step.before != after:
+            else:
                 conflicts.append(path)
         conflicts += [path for path, step in steps.items() if step.after and self._is_obstructed(path, steps)]
         if conflicts:
@@ -74,6 +75,23 @@ class LocalChanges:
             details = f"{error.strerror}. Some changes were written: mend the cause, and apply again."
             raise DownloadError(file_path=str(error.filename), details=details) from None
         return transfer
+
+    def _wanted_paths(self) -> Iterator[str]:
+        for path, step in self._steps.items():
+            if step.after.startswith("link "):
+                reached = os.path.realpath((self._root / path).parent / step.after.removeprefix("link "))
+                if not Path(reached).is_relative_to(self._root):
+                    self._skipped[path] = "it is a symlink that leads outside the folder"
+                if path in self._skipped:
+                    self._left_out.add(step.after)
+        for path, step in self._steps.items():
+            is_moved_away = step.before in self._left_out or any(
+                each in self._skipped for each in _folders_above(path)
+            )
+            if not step.after and step.before != _FOLDER and is_moved_away:
+                self._skipped[path] = "it stays, since what takes its place is left out"
+            if path not in self._skipped:
+                yield path
 
     def _with_content(self, entries: Iterable[TreeEntry]) -> Iterator[TreeEntry]:
         for entry in entries:
@@ -92,8 +110,8 @@ class LocalChanges:
         before = _state_in(entry.before) if entry.HasField("before") else _NOTHING
         if is_gits_own(path):  # A hook or a setting there would run as the user, and is in no diff.
             self._skipped[self._outermost_of_git(path)] = "it is git's own"
-        elif path not in self._named and (
-            top := self._ignored.cause(path, entry.kind == TreeEntry.KIND_FOLDER)
+        elif (top := self._ignored.cause(path, entry.kind == TreeEntry.KIND_FOLDER)) and not self._is_named(
+            path, top
         ):
             self._skipped[top] = "it is ignored"
         else:
@@ -101,7 +119,14 @@ class LocalChanges:
                 before, _state_in(entry), before.startswith("file") and entry.mode == entry.before.mode
             )
             return True
+        if entry.size:
+            self._left_out.update(_file_state(entry.sha256, mode) for mode in (0, 0o100))
         return False
+
+    def _is_named(self, path: str, ignored: str) -> bool:
+        return any(
+            each in self._named and len(each) >= len(ignored) for each in (*_folders_above(path), path)
+        )
 
     def _outermost_of_git(self, path: str) -> str:
         while is_gits_own(parent := posixpath.dirname(path)):

@@ -1,15 +1,15 @@
 """One isolated sandbox as the tools of an MCP server. None of them changes its rules, grants or applies anything."""
 
 import asyncio
-import functools
 import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from agentfense_client import __version__
 from agentfense_client.async_sandbox import AsyncSandbox
@@ -118,7 +118,7 @@ def mcp_server(sandbox: AsyncSandbox, folder: Path | None) -> MCPServer:
         f"reaches their folder until they run `agentfense diff {sandbox.id}` and `agentfense apply {sandbox.id}`."
     )
     server, tools = (
-        MCPServer("agentfense", instructions=instructions, version=__version__),
+        _Server("agentfense", instructions=instructions, version=__version__),
         Tools(sandbox, folder),
     )
     reading: tuple[Callable[..., Awaitable[str]], ...] = (tools.read_file, tools.list_files, tools.diff)
@@ -129,38 +129,40 @@ def mcp_server(sandbox: AsyncSandbox, folder: Path | None) -> MCPServer:
     )
     for tool in changing + reading:
         server.add_tool(
-            _with_errors(tool),
+            tool,
             annotations=ToolAnnotations(read_only_hint=tool in reading),
             structured_output=False,
         )
     return server
 
 
-def _with_errors(tool: Callable[..., Awaitable[str]]) -> Callable[..., Awaitable[str | CallToolResult]]:
-    @functools.wraps(tool)
-    async def guarded(**arguments: Any) -> str | CallToolResult:
+class _Server(MCPServer):
+    async def call_tool(self, *arguments: Any, **options: Any) -> Any:
         try:
-            return await tool(**arguments)
-        except errors.SandboxError as error:
-            hint = next(
-                (text for kind, text in _FOR_THE_MODEL.items() if isinstance(error, kind)), error.hint
-            )
-            facts = {
-                "code": error.code,
-                "retryable": error.retryable,
-                "message": _cut(error.message),
-                "hint": hint,
-            }
-            facts |= {"details": error.details} if error.details else {}
-            if result := error.result:
-                streams = _streams(result.stdout, result.stderr)
-                facts |= {"exit_code": result.exit_code, "output": "\n".join(streams)}
-            text = json.dumps(facts, ensure_ascii=False, indent=1)
-            return CallToolResult(
-                content=[TextContent(type="text", text=text)], structured_content=facts, is_error=True
+            return await super().call_tool(*arguments, **options)
+        except ToolError as failure:
+            cause = failure.__cause__
+            if isinstance(cause, errors.SandboxError):
+                return _tool_error(cause)
+            if isinstance(failure, UnexpectedToolError):
+                raise
+            faults = cause.errors() if isinstance(cause, ValidationError) else ()
+            message = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in faults) or str(failure)
+            return _tool_error(
+                errors.InvalidConfigurationError(message, hint="Follow the tool's input schema.")
             )
 
-    return guarded
+
+def _tool_error(error: errors.SandboxError) -> CallToolResult:
+    hint = next((text for kind, text in _FOR_THE_MODEL.items() if isinstance(error, kind)), error.hint)
+    facts = {"code": error.code, "retryable": error.retryable, "message": _cut(error.message), "hint": hint}
+    facts |= {"details": error.details} if error.details else {}
+    if result := error.result:
+        facts |= {"exit_code": result.exit_code, "output": "\n".join(_streams(result.stdout, result.stderr))}
+    text = json.dumps(facts, ensure_ascii=False, indent=1)
+    return CallToolResult(
+        content=[TextContent(type="text", text=text)], structured_content=facts, is_error=True
+    )
 
 
 def _streams(stdout: str, stderr: str) -> list[str]:

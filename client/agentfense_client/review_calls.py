@@ -47,10 +47,11 @@ class ReviewCalls(CodebaseCalls):
     ) -> types.Transfer:
         """Writes the changes into a local folder, or raises ConflictError and writes none.
 
+        The changes are all since the sandbox's start, committed or not.
         `applied` remembers what was written, so that a later call can tell it from the user's own edits.
         """
         applied, selection = {} if applied is None else applied, _selection(sandbox_id, paths)
-        earlier = map(os.fsencode, applied if paths is None else ())
+        earlier = map(os.fsencode, applied)
         request = message_for("DownloadChanges", **selection, even_if_unchanged=earlier)
         offload = self._connection.transport.offload
         with closing(LocalChanges(existing_folder(folder), selection["paths"], applied)) as local:

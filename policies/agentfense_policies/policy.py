@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agentfense_policies.automaton import Automaton, State
 from agentfense_policies.patterns import invalid, parse
-from agentfense_policies.rules import Level, Rule
+from agentfense_policies.rules import Level, PatternType, Rule
 from agentfense_proto.errors import InvalidConfigurationError
 
 MAX_RULES = 10_000
@@ -93,6 +93,18 @@ class Policy:
             for folder in named | self.ceiling.write_folders
             if self.may_write_beneath(folder)
             and (self.level(folder) is not Level.NONE or folder in named & self.ceiling.write_folders)
+        )
+
+    @cached_property
+    def refuses_nothing(self) -> bool:
+        """True only if every path can be written."""
+        return (
+            all(rule.level is Level.WRITE for rule in self.rules)
+            and any(
+                rule.pattern in ("**", "**/*", "/**") and rule.type is not PatternType.FILE
+                for rule in self.rules
+            )
+            and (self.ceiling is None or self.ceiling.refuses_nothing)
         )
 
     def refuse_workspace_prefix(self) -> None:

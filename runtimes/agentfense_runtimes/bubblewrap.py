@@ -49,8 +49,8 @@ class Bubblewrap:
         self._command = [found, *_options(etc), *_INIT]
         self._cgroup = cgroup
 
-    def prepare(self, image: str) -> None:
-        """The host's own programs need none."""
+    def prepare(self, image: str) -> str:
+        return ""
 
     def open(self, request: Request) -> Enclosure:
         with ExitStack() as resources:

@@ -68,16 +68,18 @@ class Engine:
             log.info("the Docker engine at %s does not answer: %s", self._host, error)
             raise RuntimeUnavailableError from None
 
-    def pull_if_missing(self, image: str) -> None:
+    def pull_if_missing(self, image: str) -> str:
+        """Returns its id."""
         with self.calls() as api:
             try:
                 try:
-                    api.inspect_image(image)
+                    return str(api.inspect_image(image)["Id"])
                 except NotFound:
                     log.info("pulling %s", image)
                     for event in api.pull(image, stream=True, decode=True):
                         if "error" in event:
                             raise ImagePullError(image=image, details=event["error"]) from None
+                    return str(api.inspect_image(image)["Id"])
             except APIError as error:
                 raise ImagePullError(image=image, details=str(error.explanation)) from None
 

@@ -50,10 +50,11 @@ class Docker:
         except (SandboxError, APIError):
             self._may_have_leftovers = True
 
-    def prepare(self, image: str) -> None:
-        self._engine.pull_if_missing(self.checked_image(image))
+    def prepare(self, image: str) -> str:
+        image_id = self._engine.pull_if_missing(self.checked_image(image))
         if self._may_have_leftovers:
             self.remove_leftovers()
+        return image_id
 
     def open(self, request: Request) -> Enclosure:
         with ExitStack() as resources:

@@ -29,7 +29,7 @@ class Enclosure:
         self.read_only = ["/"]
         """Mounts that nothing may write to, since no disk limit covers them."""
         self.has_trusted_programs = False
-        """Whether its `sh` is the host's, and may be a guest outside the pid namespace."""
+        """Whether its bash is the host's, and may be a guest outside the pid namespace."""
         self._process = os.open(f"/proc/{pid}", os.O_PATH)
         resources.callback(os.close, self._process)
         self.pidfd = os.pidfd_open(pid)
@@ -90,7 +90,7 @@ class Request(NamedTuple):
 
 
 class Runtime(Protocol):
-    def prepare(self, image: str) -> None:
-        """Whatever may take long, such as a pull. No lock is held meanwhile."""
+    def prepare(self, image: str) -> str:
+        """Whatever may take long, such as a pull. No lock is held meanwhile. Returns what the name stands for now."""
 
     def open(self, request: Request) -> Enclosure: ...

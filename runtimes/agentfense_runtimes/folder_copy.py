@@ -12,6 +12,7 @@ from agentfense_runtimes import kernel
 from agentfense_runtimes.disk import DiskUse
 from agentfense_runtimes.workspace.blobs import chunks_and_holes
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED
+from agentfense_runtimes.workspace.records import stamp_of
 from agentfense_runtimes.workspace.tree import join
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -19,15 +20,17 @@ _BEING_CHANGED = (*PATH_CHANGED, errno.EAGAIN, errno.ENXIO, errno.EINVAL)
 
 
 class FolderCopy:
-    """Holes stay holes. Hard links become copies, and sockets and FIFOs are left out."""
+    """Holes and hard links stay what they are. Sockets and FIFOs are left out."""
 
     def __init__(self, check_room: Callable[[DiskUse, int], None]) -> None:
         """`check_room` gets what will be in use, and the bytes that are about to be written."""
         self.use = DiskUse()
         self._check_room = check_room
+        self._linked: dict[object, str] = {}
 
     def run(self, source: int, target: Path) -> None:
         target.mkdir()
+        self._linked.clear()
         root, pending = os.open(target, os.O_PATH), [""]
         try:
             while pending:
@@ -58,8 +61,12 @@ class FolderCopy:
                     elif stat.S_ISLNK(status.st_mode):
                         os.symlink(os.readlink(name, dir_fd=source), name, dir_fd=target)
                         os.chown(name, status.st_uid, status.st_gid, dir_fd=target, follow_symlinks=False)
+                    elif first := self._linked.get(identity := (status.st_dev, *stamp_of(status))):
+                        os.link(first, name, src_dir_fd=target_root, dst_dir_fd=target, follow_symlinks=False)
                     elif stat.S_ISREG(status.st_mode):
                         self._copy_file(source, target, name)
+                        if status.st_nlink > 1:
+                            self._linked[identity] = join(folder, name)
                     self._take(DiskUse(0, 1))
                 except OSError as error:
                     if error.errno not in _BEING_CHANGED:

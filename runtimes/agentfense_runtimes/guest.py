@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from agentfense_runtimes import layout
+from agentfense_runtimes.channels import Channels
 from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.enclosure import BASH
 from agentfense_runtimes.launcher import Program
@@ -24,16 +25,21 @@ def waiting_bash(descriptor: int) -> str:
     """The script of a bash that runs what comes on the descriptor, up to a NUL."""
     return (
         f"IFS= read -r -d '' BASH_EXECUTION_STRING <&{descriptor} || exit 126; exec {descriptor}<&-; "
+        f"cd {layout.WORKSPACE} || exit 126; unset OLDPWD; "  # It may have been started before that was mounted.
         'SECONDS=0; eval -- "$BASH_EXECUTION_STRING"'
     )
 
 
 # A command shares the guest's process group, so `kill 0` reaches the guest. A subshell starts untrapped.
 _SURVIVED_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+# For a script with no #! line, bash forks and sets itself up anew, with its own $$, in a third of the time of an
+# exec. Found in the working folder, the script is called `bash` in its error messages.
+_SCRIPT = "bash"
 _LOOP = f"""
+PATH=; export -n SHLVL
 trap : {" ".join(str(int(number)) for number in _SURVIVED_SIGNALS)}
 while read -r _; do
-    (exec {BASH} -c {shlex.quote(waiting_bash(5))} bash) </dev/null >&3 2>&4 3>&- 4>&-
+    {_SCRIPT} </dev/null >&3 2>&4 3>&- 4>&-
     echo $?
 done
 """
@@ -50,19 +56,25 @@ def guest_script(command: str, env: Mapping[str, str], workdir: str) -> str:
 
 
 class Guest:
-    """An `sh` that keeps one fresh bash started and waiting for a script, and reports how each one exits.
+    """A shell that keeps one fresh bash started and waiting for a script, and reports how each one exits.
 
-    The `sh` is confined like a command and sits in the commands' cgroup, but outside their pid namespace:
+    It is confined like a command and sits in the commands' cgroup, but outside their pid namespace:
     they cannot see, trace or name it, so its reports are true. It is used again only when its command left
     no process behind.
     """
 
     def __init__(
-        self, spawn: Spawn, uid: int, env: Mapping[str, str], on_idle: Callable[["Guest"], bool]
+        self,
+        spawn: Spawn,
+        uid: int,
+        env: Mapping[str, str],
+        channels: Channels,
+        on_idle: Callable[["Guest"], bool],
     ) -> None:
         self.script = b""
         self._on_idle = on_idle
         self._reusable = False
+        channels.install(_SCRIPT, f"PATH={shlex.quote(env['PATH'])}; {waiting_bash(5)}\n".encode())
         with ExitStack() as undo, ExitStack() as theirs:
             self.pipes = OutputPipes(uid)
             undo.callback(self.pipes.close)
@@ -79,9 +91,7 @@ class Guest:
                 scripts.fileno(),
             ]
             self._start_next_bash()
-            self.process = spawn(
-                Program(["/bin/sh", "-c", _LOOP], env, layout.WORKSPACE, streams, visible=False)
-            )
+            self.process = spawn(Program([BASH, "-c", _LOOP], env, layout.CHANNELS, streams, visible=False))
             undo.pop_all()
 
     def wake(self) -> bool:
@@ -138,7 +148,7 @@ class Guest:
             self._control.sendall(b"\n")
 
     def _close(self) -> None:
-        # A job may have stopped the `sh`, and the end of the pid namespace would not reach it.
+        # A job may have stopped the guest, and the end of the pid namespace would not reach it.
         self.process.send_signal(signal.SIGKILL)
         self._control.close()
         self._scripts.close()

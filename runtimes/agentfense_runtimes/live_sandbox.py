@@ -3,83 +3,78 @@
 import os
 import posixpath
 import secrets
-import signal
 import socket
 import stat
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 
-from agentfense_proto.errors import InvalidConfigurationError, OutOfMemoryError
-from agentfense_runtimes import kernel, layout
+from agentfense_proto.errors import InvalidConfigurationError
+from agentfense_runtimes import layout
 from agentfense_runtimes.annex_home import AnnexHome
-from agentfense_runtimes.cgroups import CPU_PERIOD_MICROSECONDS, KILL_PATIENCE_SECONDS, Limits
-from agentfense_runtimes.channels import Channels
+from agentfense_runtimes.berth import Berth, Plan
+from agentfense_runtimes.cgroups import KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.command import Command
-from agentfense_runtimes.enclosure import Request, Runtime
-from agentfense_runtimes.execution import KILLED, Execution, Interruption, Shell
-from agentfense_runtimes.guarantees import checked_guarantees
-from agentfense_runtimes.launcher import KilledAtLaunchError, Mount
+from agentfense_runtimes.enclosure import Runtime
+from agentfense_runtimes.execution import Execution, Interruption, Shell
+from agentfense_runtimes.launcher import Mount
 from agentfense_runtimes.network.namespace import connect_inside
-from agentfense_runtimes.network.proxy import Egress, Proxy, proxy_environment
+from agentfense_runtimes.network.proxy import Egress, Proxy
 from agentfense_runtimes.private_folders import PrivateMounts
-from agentfense_runtimes.processes import Hooks, Host, Processes
+from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.session_shell import SessionShell
-from agentfense_runtimes.shells import Shells
-from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
+from agentfense_runtimes.workspace.workspace import Workspace
 
 
-class NotEmptyError(Exception):
-    """Something in the sandbox cannot be killed for now, as when it waits on a stuck disk."""
+def plan_for(
+    host: Host,
+    runtime: Runtime,
+    image: str,
+    image_id: str,
+    limits: Limits,
+    workspace: Workspace,
+    has_proxy: bool,
+) -> Plan:
+    links = frozenset(layout.linked_folders(workspace.policy.write_folders))
+    return Plan(runtime, image, image_id, limits, links, host.watch_for(workspace, is_full=False), has_proxy)
 
 
 class LiveSandbox:
     def __init__(
         self,
-        host: Host,
-        runtime: Runtime,
-        request: Request,
+        berth: Berth,
         private_mounts: PrivateMounts,
         workspace: Workspace,
         hooks: Hooks,
         egress: Egress | None = None,
     ) -> None:
-        limits = request.limits
-        self._host, self._workspace, self._limits = host, workspace, limits
-        self._runtime, self._request, self._hooks = runtime, request, hooks
+        """It takes the berth over, also if it fails."""
+        self._berth, self._host, self._hooks = berth, berth.host, hooks
+        self._enclosure, self._processes, self._shells = berth.enclosure, berth.processes, berth.shells
+        self.cgroup, self.name, self.has_ended, self._admitted = (
+            berth.cgroup,
+            berth.name,
+            berth.has_ended,
+            berth.admitted,
+        )
+        self.pidfd = berth.enclosure.pidfd
         self._annexes: set[LiveSandbox] = set()
-        self._starting = threading.RLock()
-        self._ended = False
         self._executions: set[Execution] = set()
         self._sessions: list[Session] = []
-        with ExitStack() as resources:
-            self._enclosure = runtime.open(request)
-            resources.callback(self._enclosure.close)
-            self.cgroup = self._enclosure.parent_cgroup.child(request.sandbox_id).create()
-            resources.callback(self.cgroup.remove)
-            self.cgroup.limit(limits)
-            self.cgroup.delegate_controllers()
-            self._channels = Channels()
-            resources.callback(self._channels.close)
-            self._furnish(private_mounts)
-            self.guarantees = checked_guarantees(self._enclosure, self.cgroup, limits) | {
-                "path_rules": "view, publish and gate" if host.use_gate else "view and publish"
-            }
-            cpu_share = limits.cpu_quota / CPU_PERIOD_MICROSECONDS
-            self._processes = Processes(host, self._enclosure, self.cgroup, workspace, hooks, cpu_share)
+        self.guarantees = berth.guarantees | {
+            "path_rules": "view, publish and gate" if self._host.use_gate else "view and publish"
+        }
+        try:
+            self._attach(workspace, private_mounts)
+            self._processes.occupy(workspace, hooks)
             if egress:
-                proxy = Proxy(egress, self._enclosure.pidfd, self._processes.record_refused_socket)
-                resources.callback(proxy.close)
-                self._enclosure.environment |= proxy_environment(self._enclosure)
+                proxy = Proxy(egress, self.pidfd, self._processes.record_refused_socket)
+                berth.resources.callback(proxy.close)
                 self.guarantees["network"] = f"loopback, and a proxy with the profile {egress.profile.name}"
-            self._shells = Shells(self._processes, self._channels, limits, self._admitted)
-            self._resources = resources.pop_all()
-
-    def has_ended(self) -> bool:
-        return self._ended or not self._enclosure.is_alive()
+        except BaseException:
+            self.close()
+            raise
 
     def has_processes(self) -> bool:
         return self._processes.count() > self._shells.idle_count()
@@ -98,14 +93,19 @@ class LiveSandbox:
     def open_annex(self, workspace: Workspace, home: AnnexHome, egress: Egress | None) -> "LiveSandbox":
         """A sandbox that shares no process and no network with this one, and does not outlive it."""
         with self._admitted():
-            request = self._request._replace(sandbox_id=f"{self._request.sandbox_id}-{secrets.token_hex(4)}")
             borrow = partial(self._host.launcher.borrow, self._enclosure.pidfd)
             mounts: PrivateMounts = {
                 layout.TMP: partial(borrow, layout.TMP),
                 layout.HOME: home.mount,
                 layout.SANDBOXS_HOME: partial(borrow, layout.HOME),
             }
-            annex = LiveSandbox(self._host, self._runtime, request, mounts, workspace, self._hooks, egress)
+            annex = LiveSandbox(
+                Berth(self._host, self._berth.plan, f"{self.name}-{secrets.token_hex(4)}"),
+                mounts,
+                workspace,
+                self._hooks,
+                egress,
+            )
             self._annexes.add(annex)
             return annex
 
@@ -125,7 +125,12 @@ class LiveSandbox:
             found = self._find_shell(program)
             env = {**self._enclosure.environment, **env}
             shell = SessionShell(
-                self._processes.spawn, self._host.uid, found, env, self._channels, self._processes.new_cgroup
+                partial(self._processes.spawn, is_lasting=True),
+                self._host.uid,
+                found,
+                env,
+                self._berth.channels,
+                self._processes.new_cgroup,
             )
             session = Session(identifier, shell, self._execute)
             try:
@@ -150,68 +155,30 @@ class LiveSandbox:
             annex.kill_all(reason)
 
     def close(self, patience: float = KILL_PATIENCE_SECONDS) -> None:
-        """Frees nothing until the cgroup is seen empty. After NotEmptyError, it can be called again."""
-        self._ended = True
-        self._enclosure.kill()
-        with self._starting:
+        """After NotEmptyError, it can be called again."""
+        self._berth.end()
+        with self._berth.starting:
             for annex in list(self._annexes):
-                annex._enclosure.kill()
+                annex._berth.end()
             for annex in list(self._annexes):
                 self.close_annex(annex, patience)
-            self._shells.close()
-            deadline = time.monotonic() + patience
-            while survivors := self.cgroup.all_members():
-                if time.monotonic() > deadline:
-                    raise NotEmptyError(f"{len(survivors)} processes have outlived SIGKILL")
-                self._processes.signal_launched(signal.SIGKILL)  # Guests are outside the pid namespace.
-                time.sleep(0.0005)
-            with self._resources:
-                for session in self._sessions:
-                    session.close()
-                for execution in list(self._executions):
-                    execution.interrupt(Interruption.SANDBOX_ENDED)
-                self._shells.close()
-                self._processes.wait()
+            self._berth.close(patience, self._let_go)
 
-    @contextmanager
-    def _admitted(self) -> Iterator[None]:
-        with self._starting:
-            if self.has_ended():
-                raise SandboxEndedError
-            try:
-                yield
-            except Exception as error:
-                if self.has_ended():
-                    raise SandboxEndedError from error
-                if isinstance(error, KilledAtLaunchError):
-                    raise OutOfMemoryError(
-                        "memory", str(self._limits.memory_bytes), exit_code=KILLED
-                    ) from error
-                raise
+    def _let_go(self) -> None:
+        for session in self._sessions:
+            session.close()
+        for execution in list(self._executions):
+            execution.interrupt(Interruption.SANDBOX_ENDED)
 
-    def _furnish(self, private_mounts: PrivateMounts) -> None:
-        for name in layout.linked_folders(self._workspace.policy.write_folders):
-            with suppress(FileExistsError):
-                os.symlink(f"{layout.WORKSPACE}/{name}", name, dir_fd=self._enclosure.root)
-        mounts = [self._workspace.mount(), Mount(self._channels.mount, layout.CHANNELS)]
+    def _attach(self, workspace: Workspace, private_mounts: PrivateMounts) -> None:
+        mounts = [workspace.mount()]
         with ExitStack() as descriptors:
             for target, new_mount in private_mounts.items():
                 if posixpath.dirname(target) == layout.CHANNELS:
-                    os.mkdir(posixpath.basename(target), dir_fd=self._channels.mount)
+                    os.mkdir(posixpath.basename(target), dir_fd=self._berth.channels.mount)
                 mounts.append(Mount(new_mount(), target))
                 descriptors.callback(os.close, mounts[-1].descriptor)
-            # These pages cannot be reclaimed, so a full /dev/shm must leave room for a command to empty it.
-            size = self._limits.memory_bytes // 2
-            options: dict[str, str | None] = {
-                "mode": "1777",
-                "size": str(size),
-                "nr_inodes": str(size // 16384),
-            }
-            mounts.append(Mount(kernel.new_mount("tmpfs", options), layout.SHARED_MEMORY))
-            descriptors.callback(os.close, mounts[-1].descriptor)
-            self._host.launcher.furnish(
-                self._enclosure.pidfd, self._enclosure.read_only, mounts, _ipc_settings(self._limits)
-            )
+            self._host.launcher.furnish(self.pidfd, [], mounts, {})
 
     def _execute(
         self, shell: Shell, timeout: float, measure: bool, afterwards: Callable[[], None]
@@ -259,10 +226,3 @@ class LiveSandbox:
         raise InvalidConfigurationError(
             f"The shell {program!r} does not exist in the sandbox", hint="Use /bin/bash or /bin/sh."
         )
-
-
-def _ipc_settings(limits: Limits) -> dict[str, str]:
-    """System V objects outlive their processes, so they must not be able to fill the sandbox's memory."""
-    queues = min(limits.memory_bytes // (16 << 20), 1024)  # One can take 1 MiB.
-    semaphores = min(limits.memory_bytes // 4096, 1 << 20)
-    return {"shm_rmid_forced": "1", "msgmni": str(queues), "sem": f"32000 {semaphores} 500 256"}

@@ -1,13 +1,13 @@
 """A sandbox's /tmp and $HOME: folders on the host that last as long as it does, over those of a snapshot if it has one."""
 
-import errno
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from agentfense_proto.errors import SandboxNotRunningError
 from agentfense_runtimes import kernel, layout
 from agentfense_runtimes.disk import DiskUse
 from agentfense_runtimes.folder_copy import FolderCopy
@@ -27,22 +27,25 @@ class PrivateFolders:
         self.folder, self.uid = sandbox_folder, uid
         self._lock = threading.Lock()
         self._overlays: dict[str, int] = {}
-        self._is_closed = False
+        self._is_closed = self._was_mounted = False
         self._lower = {
             inside: snapshot_folder / name
             for inside, name in _NAMES.items()
             if snapshot_folder and (snapshot_folder / name).exists()
         }
         for name in _NAMES.values():
-            (sandbox_folder / name).mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(f"{sandbox_folder}/{name}")
         self._reset_modes()
 
     def mounts(self) -> PrivateMounts:
+        if self._was_mounted:
+            self._reset_modes()
+        self._was_mounted = True
         return {inside: partial(self._mount, inside) for inside in _NAMES}
 
     def _mount(self, inside: str) -> int:
         """For a start. A mount cannot be attached a second time, so an overlay is made anew."""
-        self._reset_modes()
         if inside not in self._lower:
             return kernel.clone_mount(str(self.folder / _NAMES[inside]))
         with self._lock:
@@ -54,7 +57,9 @@ class PrivateFolders:
     def opened(self, inside: str) -> Iterator[int]:
         with self._lock:
             if self._is_closed:
-                raise FileNotFoundError(errno.ENOENT, "the folder was replaced")
+                raise SandboxNotRunningError(
+                    self.folder.name, "being restored or destroyed", hint="Try again."
+                )
             own = self.folder / _NAMES[inside]
             root = os.dup(self._overlay(inside)) if inside in self._lower else os.open(own, os.O_PATH)
         try:

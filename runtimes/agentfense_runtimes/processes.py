@@ -4,8 +4,9 @@ import itertools
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from agentfense_policies.policy import policy_for
 from agentfense_runtimes import syscall_filter
 from agentfense_runtimes.cgroups import Cgroup
 from agentfense_runtimes.confined import Confined
@@ -15,6 +16,7 @@ from agentfense_runtimes.gate.calls import Watch
 from agentfense_runtimes.gate.judge import Judge
 from agentfense_runtimes.gate.listener import Listener
 from agentfense_runtimes.launcher import Launcher, Program
+from agentfense_runtimes.waiting import Waiting
 from agentfense_runtimes.workspace.workspace import Workspace
 
 
@@ -25,6 +27,12 @@ class Host:
     launcher: Launcher
     uid: int
     use_gate: bool
+    waiting: Waiting = field(default_factory=Waiting)
+
+    def watch_for(self, workspace: Workspace, *, is_full: bool) -> Watch:
+        if not self.use_gate or (workspace.policy.refuses_nothing and not is_full):
+            return Watch.NOTHING
+        return Watch.CHANGES_AND_READS if workspace.has_view_files else Watch.CHANGES
 
 
 @dataclass(frozen=True)
@@ -37,20 +45,19 @@ class Hooks:
 
 class Processes:
     def __init__(
-        self,
-        host: Host,
-        enclosure: Enclosure,
-        cgroup: Cgroup,
-        workspace: Workspace,
-        hooks: Hooks,
-        cpu_share: float,
+        self, host: Host, enclosure: Enclosure, cgroup: Cgroup, cpu_share: float, watch: Watch
     ) -> None:
-        self._hooks, self._cpu_share = hooks, cpu_share
+        """`watch` holds until it is occupied."""
         self.enclosure, self.cgroup, self.uid = enclosure, cgroup, host.uid
-        self._host, self._workspace = host, workspace
-        self._judge = Judge(workspace.policy, enclosure.root, hooks.is_full)
+        self._host, self._cpu_share, self._first_watch = host, cpu_share, watch
+        self._workspace: Workspace | None = None
+        self._hooks = Hooks()
+        self._judge = Judge(policy_for(()), enclosure.root, lambda: self._hooks.is_full())
         self._group_numbers = itertools.count()
         self._processes: set[Confined] = set()
+
+    def occupy(self, workspace: Workspace, hooks: Hooks) -> None:
+        self._workspace, self._hooks, self._judge.policy = workspace, hooks, workspace.policy
 
     def count(self) -> int:
         """Each launch counts once, for as long as anything that it started lives."""
@@ -78,15 +85,16 @@ class Processes:
         if not processes:
             self._hooks.on_denial(denial)
 
-    def watch(self) -> Watch:
-        if not self._host.use_gate:
-            return Watch.NOTHING
-        return Watch.CHANGES_AND_READS if self._workspace.has_view_files else Watch.CHANGES
+    def watch(self, *, is_lasting: bool = False) -> Watch:
+        """A lasting process, such as a session's shell, may be there still when the disk is full."""
+        if self._workspace is None:
+            return self._first_watch
+        return self._host.watch_for(self._workspace, is_full=is_lasting or self._hooks.is_full())
 
     def new_cgroup(self) -> Cgroup:
         return self.cgroup.child(str(next(self._group_numbers))).create()
 
-    def spawn(self, program: Program) -> Confined:
+    def spawn(self, program: Program, *, is_lasting: bool = False) -> Confined:
         with ExitStack() as undo:
             cgroup = self.new_cgroup()
             undo.callback(cgroup.remove)
@@ -96,9 +104,11 @@ class Processes:
                 uid=self._host.uid,
                 cgroup_files=cgroup.entry_files() + self.enclosure.other_cgroup_files,
                 security_label=self.enclosure.security_label,
-                syscall_filter=syscall_filter.program(self.watch()),
+                syscall_filter=syscall_filter.program(self.watch(is_lasting=is_lasting)),
             )
-            gate = Listener(launched.listener, self._judge, self._hooks.on_denial, self._cpu_share)
+            gate = Listener(
+                launched.listener, self._judge, lambda denial: self._hooks.on_denial(denial), self._cpu_share
+            )
             process = Confined(launched, cgroup, gate, self._processes.discard)
             undo.pop_all()
         self._processes.add(process)

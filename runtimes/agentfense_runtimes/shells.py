@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 
 from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.channels import Channels
@@ -17,6 +18,7 @@ from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.processes import Processes
 from agentfense_runtimes.spare import Spare
 from agentfense_runtimes.terminal import Terminal
+from agentfense_runtimes.waiting import Waiting
 
 _MAX_IDLE = 8
 _PIDS_FOR_EACH_IDLE = 32
@@ -29,11 +31,13 @@ class Shells:
         channels: Channels,
         limits: Limits,
         admitted: Callable[[], AbstractContextManager[None]],
+        waiting: Waiting,
     ) -> None:
         """`admitted` keeps the sandbox from closing, and surrounds each call of `for_command`."""
         self._processes, self._channels, self._limits, self._admitted = processes, channels, limits, admitted
         self._enclosure = processes.enclosure
-        self._idle: list[tuple[Guest | Spare, Watch]] = []
+        self._idle: dict[Guest | Spare, Watch] = {}
+        self._waiting = waiting
         self._max_idle = min(_MAX_IDLE, limits.pids_limit // _PIDS_FOR_EACH_IDLE)
 
     def idle_count(self) -> int:
@@ -41,8 +45,18 @@ class Shells:
 
     def close(self) -> None:
         self._max_idle = 0
-        while self._idle:
-            self._idle.pop()[0].dismiss()
+        for shell in list(self._idle):
+            self._dismiss(shell)
+
+    def prepare(self) -> None:
+        """Starts a shell for the next command, unless one waits."""
+        with (
+            suppress(Exception),
+            self._admitted(),
+        ):  # That command would meet the same failure, and report it.
+            if not self._idle and self._max_idle and self._enclosure.shell == BASH:
+                watch = self._processes.watch()
+                self._idle[self._new_shell(watch)] = watch
 
     def for_command(self, command: Command, workdir: str, afterwards: ExitStack) -> Shell:
         shell = self._enclosure.shell
@@ -79,32 +93,34 @@ class Shells:
         )
 
     def _waiting_shell(self) -> Guest | Spare:
-        processes, watch = self._processes, self._processes.watch()
+        watch = self._processes.watch()
         if not self._enclosure.has_trusted_programs:
-            threading.Thread(target=self._prepare_spare, name="spare", daemon=True).start()
-        while self._idle:
-            waiting, its_watch = self._idle.pop()
-            if its_watch is watch and waiting.wake():
-                waiting.process.gate.take_denials()  # Refused connections that had no known owner.
-                return waiting
-            waiting.dismiss()
-        if not self._enclosure.has_trusted_programs:
-            return Spare(processes.spawn, processes.uid, self._enclosure.environment)
-        return Guest(
-            processes.spawn, processes.uid, self._enclosure.environment, lambda idle: self._keep(idle, watch)
-        )
+            threading.Thread(target=self.prepare, name="spare", daemon=True).start()
+        for shell in list(self._idle):  # The one that has waited longest is the likeliest to be ready.
+            if (its_watch := self._take(shell)) is watch and shell.wake():
+                shell.process.gate.take_denials()  # Refused connections that had no known owner.
+                return shell
+            if its_watch:
+                shell.dismiss()
+        return self._new_shell(watch)
 
-    def _prepare_spare(self) -> None:
-        with (
-            suppress(Exception),
-            self._admitted(),
-        ):  # The next command would meet the same failure, and report it.
-            if not self._idle:
-                processes = self._processes
-                watch = processes.watch()
-                self._idle.append((Spare(processes.spawn, processes.uid, self._enclosure.environment), watch))
+    def _new_shell(self, watch: Watch) -> Guest | Spare:
+        spawn, uid, env = self._processes.spawn, self._processes.uid, self._enclosure.environment
+        if self._enclosure.has_trusted_programs:
+            return Guest(spawn, uid, env, self._channels, lambda idle: self._keep(idle, watch))
+        return Spare(spawn, uid, env)
 
     def _keep(self, guest: Guest, watch: Watch) -> bool:
         if is_wanted := len(self._idle) < self._max_idle:
-            self._idle.append((guest, watch))
+            self._idle[guest] = watch
+            self._waiting.add(guest, partial(self._dismiss, guest))
         return is_wanted
+
+    def _take(self, shell: Guest | Spare) -> Watch | None:
+        """None if another thread was first."""
+        self._waiting.remove(shell)
+        return self._idle.pop(shell, None)
+
+    def _dismiss(self, shell: Guest | Spare) -> None:
+        if self._take(shell):
+            shell.dismiss()

@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from agentfense_policies.grants import Grant, RaisedPolicy
 from agentfense_runtimes import layout
 from agentfense_runtimes.annex_home import HAND_BACK, AnnexHome
+from agentfense_runtimes.berth import NotEmptyError
 from agentfense_runtimes.command import Command
 from agentfense_runtimes.execution import Execution, Interruption
-from agentfense_runtimes.live_sandbox import LiveSandbox, NotEmptyError
+from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_runtimes.workspace.workspace import SandboxEndedError
 from agentfense_server.sandbox import Sandbox
 

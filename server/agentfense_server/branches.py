@@ -37,8 +37,11 @@ def frozen_copy(branch: Codebase, sandbox_id: str) -> Codebase:
     _, *ancestors = lineage(branch)
     if not branch.own_paths():
         return ancestors[0]
+    if branch.last_copy and branch.last_copy[0] == branch.generation and not branch.last_copy[1].is_deleted:
+        return branch.last_copy[1]
     copy = new_branch(ancestors[0 if len(ancestors) < _MAX_DEPTH else -1], branch.row.name)
     copy.commit({}, sandbox_id=sandbox_id, copies={copy: differences(copy, branch)})
+    branch.last_copy = (branch.generation, copy)
     return copy
 
 

@@ -10,8 +10,7 @@ from agentfense_runtimes.workspace.records import FOLDER, Entry, add_missing_fol
 from agentfense_runtimes.workspace.tree import Layer, Readable, ancestors_of
 from agentfense_server import branches, codebase_files
 from agentfense_server.api import wire_text
-from agentfense_server.codebase import Changes
-from agentfense_server.isolations import Isolation
+from agentfense_server.codebase import Changes, Codebase
 
 
 class Change(NamedTuple):
@@ -26,29 +25,38 @@ class Change(NamedTuple):
 class ChangeSet:
     """Needs the codebase's lock, with the sandbox's work published. It holds nothing that the rules do not let be read."""
 
-    def __init__(self, isolation: Isolation, policy: Policy, paths: Collection[str] | None) -> None:
-        self._head, self._base, self._policy = isolation.head, isolation.base, policy
-        self.paths = {
+    def __init__(
+        self,
+        head: Codebase,
+        base: Codebase,
+        policy: Policy,
+        paths: Collection[str] | None,
+        also: Iterable[str] = (),
+    ) -> None:
+        """Paths in `also` count as changed in any case."""
+        self._head, self._base = head, base
+        differing = {
             path
-            for path, entry in branches.differences(self._base, self._head).items()
-            if not _alike(entry, self._base.entries.get(path)) and policy.level(path) >= Level.READ
+            for path, entry in branches.differences(base, head).items()
+            if not _alike(entry, base.entries.get(path))
         }
+        self.paths = {path for path in differing.union(also) if path and policy.level(path) >= Level.READ}
         """With those of folders."""
-        self.changes = _with_renames(
-            change
-            for path in sorted(self.paths)
-            if any(
-                (change := Change(path, _file(self._base.entries, path), _file(self._head.entries, path)))[
-                    1:3
-                ]
-            )
-        )
+        self.changes = []
+        for change in _with_renames(
+            Change(path, _file(base.entries, path), _file(head.entries, path)) for path in sorted(differing)
+        ):
+            ends = {change.path, change.old_path or change.path}
+            if not ends <= self.paths:  # Half of a rename that a fork inherits would lose the file.
+                self.paths -= ends
+            elif change.before or change.after:
+                self.changes.append(change)
         self.unmatched: list[str] = []
         if paths is not None:
             self._keep_only(paths)
 
     def commit(self, sandbox_id: str) -> None:
-        self._refuse_unmatched()
+        self.refuse_unmatched()
         codebase, before = self._head.root, self._base.entries.get
         wanted = {path: self._head.entries.get(path) for path in self.paths}
         conflicts, needed = [], {}
@@ -66,7 +74,7 @@ class ChangeSet:
         codebase.commit({}, sandbox_id=sandbox_id, copies={codebase: changes, self._base: settled})
 
     def discard(self, sandbox_id: str) -> None:
-        self._refuse_unmatched()
+        self.refuse_unmatched()
         changes, obstructed = _fitted(
             self._head.entries, {path: self._base.entries.get(path) for path in self.paths}
         )
@@ -100,13 +108,13 @@ class ChangeSet:
         chosen.update(path for path in self.paths if not replaced.isdisjoint(ancestors_of(path)))
         self.paths = chosen
         self.changes = [
-            change if change.path in chosen and change.old_path in chosen else half
+            half
             for change in self.changes
-            for half in _halves(change)[: 1 if change.path in chosen and change.old_path in chosen else 2]
+            for half in ([change] if {change.path, change.old_path} <= chosen else _halves(change))
             if half.path in chosen
         ]
 
-    def _refuse_unmatched(self) -> None:
+    def refuse_unmatched(self) -> None:
         if self.unmatched:
             raise codebase_files.invalid_path(
                 self._head,

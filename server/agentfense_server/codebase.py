@@ -48,6 +48,8 @@ class Codebase(StoredTree):
         self.id = self.root.row.id
         self.sharing: Sharing = Sharing(parent.sharing.lock if parent else None)
         self.is_deleted = False
+        self.last_copy: tuple[int, Codebase] | None = None
+        """With the generation that it was made of."""
         self.branches: set[Codebase] = set()
         self.pins: set[Codebase] = set()
         if parent:
@@ -107,11 +109,12 @@ class Codebase(StoredTree):
             unused = {
                 entry.blob for tree, rows in plans.items() for path in rows if (entry := tree.own.get(path))
             }
-            # A version that was overlapped in a branch may be its parent's.
-            kept = [
-                each._replace(entry=linked(each.entry)) if each.entry == self.entries.get(each.path) else each
-                for each in kept
-            ]
+            if (
+                self.parent
+            ):  # Nothing of a branch may show in its codebase, so there the later write simply wins.
+                unused |= {entry.blob for path, _, entry in kept if entry and entry != self.entries.get(path)}
+                kept = []
+            unused -= {each.entry.blob for each in kept if each.entry}
             with database.transaction() as connection:
                 commits = [tree.write_undo(connection, rows) for tree, rows in plans.items()]
                 written = [tree.write_rows(connection, rows) for tree, rows in plans.items()]
@@ -128,7 +131,7 @@ class Codebase(StoredTree):
             undo.pop_all()
         for (tree, rows), row in zip(plans.items(), written, strict=True):
             tree.remember(row, rows)
-        if plans or kept:
+        if plans or kept or unused:
             new = [
                 *(entry for rows in plans.values() for entry in rows.values()),
                 *(each.entry for each in kept),

@@ -138,6 +138,7 @@ class Docker(Section):
     allowed_images: Annotated[tuple[str, ...], Listed] = ("**",)
     network_mode: Annotated[Literal["none", "bridge", "host"], AnyCase] = "none"
     enable_networking: bool = False
+    warm_sandboxes: int = Field(default=0, ge=0, le=100)
     default_memory: Annotated[Bytes, _zero_or_at_least(MIN_MEMORY_BYTES)] = 0
     default_cpu_quota: Annotated[int, _zero_or_at_least(MIN_CPU_QUOTA)] = 0
     default_pids_limit: int = Field(default=0, ge=0, le=MAX_PIDS)
@@ -148,6 +149,7 @@ class Runtime(Section):
     bwrap_path: str = "bwrap"
     uid: int = Field(default=60_900, gt=0, lt=2**31 - 1)
     gate: bool = True
+    warm_sandboxes: int = Field(default=4, ge=0, le=100)
     default_timeout: Seconds = Field(default=600, gt=0)
     max_timeout: Seconds = Field(default=86_400, gt=0)
     docker: Docker = Docker()

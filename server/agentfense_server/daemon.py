@@ -23,6 +23,7 @@ from agentfense_runtimes.host_cgroup import server_cgroup
 from agentfense_runtimes.launcher import Launcher
 from agentfense_runtimes.network import socket_owner
 from agentfense_runtimes.processes import Host
+from agentfense_runtimes.warm_pool import WarmPool
 from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_server import metrics
 from agentfense_server.access.door import Door
@@ -156,8 +157,14 @@ def _state(
         disks,
     )
     isolations = Isolations(storage, syncer, codebases.all(), work.path / "snapshots")
+    sizes = {
+        runtimes[sandbox_pb2.RUNTIME_TYPE_BWRAP]: config.runtime.warm_sandboxes,
+        runtimes[sandbox_pb2.RUNTIME_TYPE_DOCKER]: config.runtime.docker.warm_sandboxes,
+    }
+    pool = parts.enter_context(closing(WarmPool(host, sizes)))
+    metrics.WARM.set_function(pool.count)
     around = Surroundings(
-        host, runtimes, storage, audit, quotas, networks, isolations, codebases.is_over_quota
+        host, runtimes, pool, storage, audit, quotas, networks, isolations, codebases.is_over_quota
     )
     sandboxes = Sandboxes(around, codebases, config.sandbox.max_per_user)
     parts.callback(sandboxes.stop_all)  # For a start that was still under way when the others were stopped.

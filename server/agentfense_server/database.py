@@ -17,7 +17,7 @@ class Database:
         """Each migration takes the format up by one, whole or not at all."""
         self.path = path
         self.on_write: Callable[[], None] = lambda: None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))

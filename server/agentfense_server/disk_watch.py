@@ -69,7 +69,9 @@ class DiskWatch:
 
     def check_free(self, size: int) -> None:
         if self._is_low(self._free().plus(DiskUse(-size, 0))):
-            raise ResourceLimitExceededError(*_RESERVE, hint=_REMOVE_FILES)
+            raise ResourceLimitExceededError(
+                *_RESERVE, message="The server's disk is full", hint=_REMOVE_FILES
+            )
 
     def _work(self) -> None:
         while self._wanted.wait() and not self._closing.wait(_POLL_SECONDS):

@@ -6,11 +6,12 @@ from pathlib import Path
 from agentfense_policies.policy import policy_for
 from agentfense_policies.rules import Level, Rule
 from agentfense_proto.errors import HostCapabilityError
+from agentfense_runtimes.berth import Berth
 from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.command import Command
-from agentfense_runtimes.enclosure import Request, Runtime
+from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.launcher import LaunchError
-from agentfense_runtimes.live_sandbox import LiveSandbox
+from agentfense_runtimes.live_sandbox import LiveSandbox, plan_for
 from agentfense_runtimes.private_folders import PrivateFolders
 from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.workspace.blobs import Blobs
@@ -45,7 +46,7 @@ class _Nothing:
 def check_by_trial(host: Host, runtime: Runtime, folder: Path) -> None:
     """Runs a command in a real sandbox."""
     codebase = _Nothing(folder)
-    placement = Placement(policy_for((Rule("**/*", Level.WRITE),)), codebase.blobs, host.uid)
+    placement = Placement(policy_for((Rule("/trial", Level.WRITE),)), codebase.blobs, host.uid)
     try:
         workspace = Workspace(
             "", codebase, placement, build_view(folder / "view", codebase, placement), folder, {}
@@ -63,9 +64,7 @@ def check_by_trial(host: Host, runtime: Runtime, folder: Path) -> None:
             closing(workspace),
             closing(
                 LiveSandbox(
-                    host,
-                    runtime,
-                    Request("trial", "", limits),
+                    Berth(host, plan_for(host, runtime, "", "", limits, workspace, False), "trial"),
                     PrivateFolders(folder, host.uid).mounts(),
                     workspace,
                     Hooks(),

@@ -18,3 +18,4 @@ DROPPED_EVENTS = Counter(
 )
 SANDBOXES = Gauge("agentfense_sandboxes", "Sandboxes by status", ["status"])
 STORED_BYTES = Gauge("agentfense_stored_bytes", "The size of all codebases")
+WARM = Gauge("agentfense_warm_sandboxes", "Berths that wait for a sandbox")

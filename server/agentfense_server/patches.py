@@ -54,11 +54,8 @@ class Patch:
         self._scratch.cleanup()
 
     def gather(self, changes: Sequence[Change], blobs: Blobs) -> None:
-        """Only this needs the codebase's lock. `git apply` would refuse the whole patch for a path in .git."""
-        if (
-            sum(entry.size for change in changes for entry in change[1:3] if isinstance(entry, Entry))
-            > MAX_CONTENT_BYTES
-        ):
+        """Only this needs the codebase's lock."""
+        if sum(entry.size for change in changes for _, _, entry in _sides(change)) > MAX_CONTENT_BYTES:
             message = f"The changed files have more than {MAX_CONTENT_BYTES} bytes, the most for one diff"
             raise ResourceLimitExceededError("diff", str(MAX_CONTENT_BYTES), message=message, hint=_FEWER)
         trees: dict[str, tuple[list[bytes], list[bytes]]] = {kind: ([], []) for kind in _DIFFS}
@@ -66,13 +63,10 @@ class Patch:
         with (self._repository / "import").open("wb") as stream:
             for change in changes:
                 lines, is_text = [], True
-                for side, (path, entry) in enumerate(
-                    [(change.old_path or change.path, change.before), (change.path, change.after)]
-                ):
-                    if entry and not is_gits_own(path):
-                        marks += 1
-                        is_text &= _write_blob(stream, marks, entry, blobs)
-                        lines.append((side, b'M %s :%d "%s"\n' % (_git_mode(entry), marks, _escaped(path))))
+                for side, path, entry in _sides(change):
+                    marks += 1
+                    is_text &= _write_blob(stream, marks, entry, blobs)
+                    lines.append((side, b'M %s :%d "%s"\n' % (_git_mode(entry), marks, _escaped(path))))
                 kind = "text" if is_text else "binary"
                 # A rename's header has no mode, so `git apply` would not see that a symlink makes way.
                 if change.old_path and len(lines) == 2 and change.after and change.after.kind != SYMLINK:
@@ -116,6 +110,19 @@ class Patch:
             )
         except subprocess.TimeoutExpired:
             raise ResourceLimitExceededError("diff_time", f"{_PATIENCE_SECONDS} s", hint=_FEWER) from None
+
+
+def _sides(change: Change) -> Iterator[tuple[int, str, Entry]]:
+    """Without those for which `git apply` would refuse the whole patch."""
+    for side, (path, entry) in enumerate(
+        [(change.old_path or change.path, change.before), (change.path, change.after)]
+    ):
+        if (
+            entry
+            and not is_gits_own(path)
+            and not (entry.kind == SYMLINK and path.lower().endswith(".gitmodules"))
+        ):
+            yield side, path, entry
 
 
 def _write_blob(stream: BinaryIO, mark: int, entry: Entry, blobs: Blobs) -> bool:

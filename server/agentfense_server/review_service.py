@@ -1,17 +1,17 @@
 """Translates the calls of ReviewService."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from agentfense_policies.rules import Level
 from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.codebase_pb2 import FileChunk, TreeChunk
 from agentfense_proto.common_pb2 import Empty
 from agentfense_server import codebase_files, requests
 from agentfense_server.api import Call, wire_text
+from agentfense_server.branches import lineage
 from agentfense_server.changes import Change, ChangeSet
 from agentfense_server.file_messages import change_chunks
 from agentfense_server.identifiers import identifier
@@ -41,13 +41,15 @@ class ReviewService:
             yield from (FileChunk(data=part) for part in patch.parts())
 
     def DownloadChanges(self, request: pb.ChangesRequest, _: Call) -> Iterator[TreeChunk]:
-        with self._changes(request) as (sandbox, found):
-            head, base, _origin = sandbox.isolation()
-            also = (codebase_files.normalised(head, os.fsdecode(each)) for each in request.even_if_unchanged)
-            paths = found.paths.union(
-                path for path in also if path and sandbox.policy.level(path) >= Level.READ
-            )
-            changes = [(path, base.entries.get(path), head.entries.get(path)) for path in sorted(paths)]
+        """Since its start, committed or not: a local folder knows nothing of commits."""
+        sandbox = self._sandboxes.get(request.sandbox_id)
+        head = sandbox.isolation().head
+        *_heads, pin = lineage(head)
+        also = [codebase_files.normalised(head, os.fsdecode(each)) for each in request.even_if_unchanged]
+        with head.sharing.published():
+            found = ChangeSet(head, pin, sandbox.policy, _paths(request), also)
+            found.refuse_unmatched()
+            changes = [(path, pin.entries.get(path), head.entries.get(path)) for path in sorted(found.paths)]
         return change_chunks(changes, partial(codebase_files.open_version, head))
 
     def CommitChanges(self, request: pb.ChangesRequest, _: Call) -> pb.Changes:
@@ -94,8 +96,12 @@ class ReviewService:
     def _changes(self, request: pb.ChangesRequest) -> Iterator[tuple[Sandbox, ChangeSet]]:
         sandbox = self._sandboxes.get(request.sandbox_id)
         with sandbox.isolation().head.sharing.published():
-            paths = request.paths if request.paths or request.only_paths else None
-            yield sandbox, ChangeSet(sandbox.isolation(), sandbox.policy, paths)
+            head, base, _ = sandbox.isolation()
+            yield sandbox, ChangeSet(head, base, sandbox.policy, _paths(request))
+
+
+def _paths(request: pb.ChangesRequest) -> Collection[str] | None:
+    return request.paths if request.paths or request.only_paths else None
 
 
 def _changes_message(found: ChangeSet) -> pb.Changes:

@@ -18,16 +18,18 @@ from agentfense_proto.errors import (
     SandboxNotRunningError,
     SandboxQuarantinedError,
 )
+from agentfense_runtimes.berth import NotEmptyError
 from agentfense_runtimes.cgroups import KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.denial import Denial
 from agentfense_runtimes.disk import DiskUse, SandboxDisk
-from agentfense_runtimes.enclosure import Request, Runtime
+from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.execution import Execution, Interruption
-from agentfense_runtimes.live_sandbox import LiveSandbox, NotEmptyError
+from agentfense_runtimes.live_sandbox import LiveSandbox, plan_for
 from agentfense_runtimes.network.proxy import Egress
 from agentfense_runtimes.private_folders import PrivateFolders
 from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.session import Session
+from agentfense_runtimes.warm_pool import WarmPool
 from agentfense_runtimes.workspace.workspace import BLOCK_BYTES, SandboxEndedError, Workspace
 from agentfense_server.access.quotas import Quotas
 from agentfense_server.audit import Audit
@@ -65,6 +67,7 @@ class Surroundings:
 
     host: Host
     runtimes: Mapping[int, Runtime]
+    pool: WarmPool
     storage: Storage
     audit: Audit
     quotas: Quotas
@@ -142,6 +145,10 @@ class Sandbox:
             self._files.writes if self._files else 0,
         )
 
+    @property
+    def is_quarantined(self) -> bool:
+        return self._record.quarantined
+
     def is_gone(self) -> bool:
         return self._is_destroyed or (self._expires_ns is not None and time.time_ns() >= self._expires_ns)
 
@@ -156,12 +163,11 @@ class Sandbox:
 
     def start(self) -> sandbox_pb2.Sandbox:
         try:
-            if self.record().status != RUNNING:
-                self._runtime.prepare(self._record.image)
+            image_id = "" if self.record().status == RUNNING else self._runtime.prepare(self._record.image)
             with self.lock:
                 self._check_exists()
                 if self.record().status != RUNNING:
-                    self._run()
+                    self._run(image_id)
                 return self._record
         except Exception:
             with self.lock:
@@ -169,18 +175,19 @@ class Sandbox:
                     self._halt(ERROR)
             raise
 
-    def _run(self) -> None:
+    def _run(self, image_id: str) -> None:
         if self.awaits_destroy:
             raise SandboxQuarantinedError(sandbox_id=self.id)
         if self._quarantined:
             self._halt(self._record.status)
         egress = self.egress(self.network_profile())
         disk, workspace = self.disk, self.workspace.mount()
-        request = Request(self.id, self._record.image, self.limits)
-        hooks = Hooks(self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
-        live = LiveSandbox(
-            self._host, self._runtime, request, self.private_folders().mounts(), workspace, hooks, egress
+        plan = plan_for(
+            self._host, self._runtime, self._record.image, image_id, self.limits, workspace, bool(egress)
         )
+        mounts = self.private_folders().mounts()
+        hooks = Hooks(self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
+        live = LiveSandbox(self._around.pool.take(plan, self.id), mounts, workspace, hooks, egress)
         workspace.has_processes, workspace.on_incoming = live.has_processes, self.make_room_for_others
         disk.allow(DiskUse(), DiskUse())
         disk.is_in_use, disk.pids = workspace.is_busy, live.pids
@@ -212,6 +219,11 @@ class Sandbox:
 
     def egress(self, profile: Profile | None) -> Egress | None:
         return self._around.networks.egress(profile, self.audit)
+
+    @property
+    def pidfd(self) -> int | None:
+        """Readable once it has ended."""
+        return running[0].pidfd if (running := self._running) else None
 
     def running(self) -> LiveSandbox:
         if (running := self._running) is None or running[0].has_ended():
@@ -327,10 +339,12 @@ class Sandbox:
     def paused(self) -> Iterator[None]:
         """Needs the lock. It is stopped inside the block, and afterwards runs again if it did."""
         was_running = self.record().status == RUNNING
-        self.stop()
-        yield
-        if was_running:
-            self.start()
+        try:
+            self.stop()
+            yield
+        finally:
+            if was_running:
+                self.start()
 
     def publish_finished(self) -> None:
         if self.workspace.view:
@@ -394,7 +408,10 @@ class Sandbox:
         record.guarantees.update(guarantees)
         (record.started_at if status == RUNNING else record.stopped_at).FromNanoseconds(time.time_ns())
         self._record = record
-        self.audit("sandbox", status="quarantined" if record.quarantined else status_name(status))
+        cgroup = self._running[0].name if self._running else None
+        self.audit(
+            "sandbox", status="quarantined" if record.quarantined else status_name(status), cgroup=cgroup
+        )
         self._storage.database.write(
             "UPDATE sandboxes SET record = ? WHERE id = ?", record.SerializeToString(), self.id
         )

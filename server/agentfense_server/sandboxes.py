@@ -13,6 +13,7 @@ from agentfense_proto.errors import (
     SandboxQuarantinedError,
     SessionNotFoundError,
 )
+from agentfense_runtimes.polling import poller
 from agentfense_runtimes.workspace.records import FOLDER
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
@@ -113,7 +114,10 @@ class Sandboxes:
         self, sandbox: Sandbox, identifier: str, shell: str, env: Mapping[str, str]
     ) -> OpenedSession:
         with sandbox.opening_session:
-            if identifier not in self._sessions:
+            # The tenant's own are counted only once all together are too many.
+            if identifier not in self._sessions and not self._around.quotas.allows(
+                sandbox.tenant, "max_sessions", len(self._sessions) + 1
+            ):
                 its_own = [
                     each.session
                     for each in list(self._sessions.values())
@@ -152,7 +156,10 @@ class Sandboxes:
         ]
 
     def sweep(self) -> None:
-        _for_each(self.all(), Sandbox.record)  # Tidies up after one that was ended from outside.
+        self._around.host.waiting.dismiss_old()
+        running = {pidfd: each for each in self.all() if (pidfd := each.pidfd) is not None}
+        # Tidies up after those that were ended from outside.
+        _for_each([running[pidfd] for pidfd, _ in poller(*running).poll(0)], Sandbox.record)
         _for_each(
             [
                 sandbox
@@ -161,7 +168,7 @@ class Sandboxes:
             ],
             self.destroy,
         )
-        _for_each([sandbox for sandbox in self.all() if sandbox.record().quarantined], Sandbox.stop)
+        _for_each([sandbox for sandbox in self.all() if sandbox.is_quarantined], Sandbox.stop)
         one_for_each_tree = {
             each.id if each.is_isolated else each.codebase: each for each in self.all() if each.workspace.view
         }
@@ -173,6 +180,10 @@ class Sandboxes:
                 threads.submit(_for_each, [sandbox], Sandbox.stop)
 
     def _check_room_for(self, tenant: str, owner: str) -> None:
+        if not self._max_per_user and self._around.quotas.allows(
+            tenant, "max_sandboxes", len(self._by_id) + 1
+        ):
+            return
         its_own = [each for each in self.all() if each.tenant == tenant]
         self._around.quotas.check(tenant, "max_sandboxes", len(its_own) + 1)
         if 0 < self._max_per_user <= sum(each.codebase.row.owner_id == owner for each in its_own):

@@ -109,10 +109,18 @@ class Snapshots:
             snapshot = Snapshot(snapshot_id, sandbox.id, head, base, time.time_ns(), DiskUse())
             self._isolations.hold(snapshot)
 
+        origin = self._isolations.snapshots(codebase).get(
+            sandbox.isolation().origin if sandbox.is_isolated else ""
+        )
+        # What it got from its parent does not count, but a restore must not raise its limit.
+        inherited = origin.private_use if origin and origin.sandbox_id != sandbox.id else DiskUse()
+
         def check_room(use: DiskUse, more_bytes: int) -> None:
             self._storage.disks.check_free(more_bytes)
-            if passed := sandbox.disk.limit_passed_by(used_by_others.plus(use)):
-                hint = "A sandbox's snapshots may together hold as much of /tmp and $HOME as it may. Delete some."
+            if passed := sandbox.disk.limit_passed_by(
+                used_by_others.plus(use).plus(DiskUse(-inherited.bytes, -inherited.files))
+            ):
+                hint = "The /tmp and $HOME of all its snapshots must fit that. Delete snapshots or files."
                 raise ResourceLimitExceededError(*passed, hint=hint)
 
         try:

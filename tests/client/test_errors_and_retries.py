@@ -38,7 +38,7 @@ def failing_with(status):
 
 @pytest.mark.parametrize("kind", ERRORS_BY_CODE.values())
 def test_each_class_round_trips_over_a_connection(classes, kind):
-    attributes = {name: cast(7) for name, cast in kind.attribute_types().items()}
+    attributes = {name: cast("7") for name, cast in kind.attribute_types().items()}
     sent = kind(examples=["one", "two"], **attributes)
     with failing_with(to_status(sent)) as endpoint, classes[1](endpoint, retry=ONCE) as client:
         for call in (lambda: client.get_sandbox("x"), lambda: list(client.stream("x", "true"))):

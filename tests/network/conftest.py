@@ -44,6 +44,7 @@ def network_server(new_server, tmp_path_factory, all_hosts):
             "cut-off": {"allow": allow, "routes": [{"via": f"http://{ADDRESS}:{unused.getsockname()[1]}"}]},
         }
         config = {
+            "runtime": {"warm_sandboxes": 0},
             "network": {"profiles": profiles},
             "tenants": {"overrides": {"acme": {"network_profiles": ["open"]}}},
         }

@@ -134,8 +134,16 @@ def test_random_edits_arrive_the_same_by_patch_apply_and_commit(harness, tmp_pat
     assert tree_of(tmp_path / "undone") == original and sandbox.changes() == undone.changes() == []
 
 
+def test_an_overlapped_version_does_not_show_in_the_codebase(harness, isolated):
+    writer = isolated.start_command("until [ -e /tmp/go ]; do sleep 0.01; done; echo later > a.txt")
+    isolated.write_file("a.txt", "uncommitted")
+    isolated.write_file("/tmp/go", "")
+    assert writer.wait().success and isolated.read_file("a.txt") == "later\n"
+    assert harness.kept(isolated.codebase_id) == []
+
+
 def test_gits_own_files_are_listed_but_in_no_patch(isolated):
-    output(isolated, "git init -q; echo more >> a.txt")
+    output(isolated, "git init -q; truncate -s 300M .git/big; ln -s a.txt .gitmodules; echo more >> a.txt")
     assert ".git/HEAD" in listed(isolated.changes()) and isolated.diff().count("diff --git") == 1
 
 

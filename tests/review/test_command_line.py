@@ -52,6 +52,30 @@ def test_apply_can_be_repeated_as_the_work_goes_on(cli, made, project):
     assert tree_of(project) == original
 
 
+def test_a_repeated_apply_leaves_later_edits_alone_and_outlasts_a_commit(cli, made, project):
+    cli("exec", made, "echo 1 | tee app.py new")
+    cli("apply", made)
+    (write_tree(project, {"app.py": "mine"}) / "new").unlink()
+    cli("exec", made, "echo 2 > other")
+    cli("commit", made)
+    cli("apply", cli("fork", made)[0].strip())
+    assert {path: text for path, (text, _) in tree_of(project).items() if "/" not in path} == {
+        "app.py": b"mine",
+        "other": b"2\n",
+        "id.key": b"SECRET",
+    }
+    assert "no change there" in cli("apply", made, "typo", code=1)[1]
+
+
+def test_a_file_that_moved_to_where_nothing_is_applied_stays(cli, made, project, tmp_path):
+    before = tree_of(project)
+    cli("exec", made, "mv app.py app.pyc; mv docs /tmp; ln -s /tmp/docs docs; ln -s .venv/out link")
+    (project / ".venv").mkdir()
+    (project / ".venv/out").symlink_to(tmp_path)
+    assert cli("apply", made)[1].count("it stays") == 2
+    assert tree_of(project) == before | {".venv/out": str(tmp_path)}
+
+
 def test_apply_stays_inside_and_out_of_gits_own_files(cli, made, project, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     write_tree(project, {".gitignore": "build/", ".git/config": "mine"})
@@ -66,7 +90,7 @@ def test_apply_stays_inside_and_out_of_gits_own_files(cli, made, project, tmp_pa
     (project / "link").symlink_to(outside)
     cli("exec", made, "mkdir link; echo > link/x")
     assert "'link/x'" in cli("apply", made, code=1)[1] and not list(outside.iterdir())
-    cli("apply", made, "build/x")
+    cli("apply", made, "/workspace/build")
     assert (project / "build/x").exists()
 
 
@@ -136,6 +160,7 @@ def test_mcp_failures_are_tool_errors_and_long_output_is_cut(harness, environmen
     async def use(_, call):
         for tool, values, code in (
             ("read_file", {"path": "secrets/token"}, "permission_denied"),
+            ("run_command", {"timeout": 0}, "invalid_configuration"),
             ("read_file", {"path": "nope"}, "file_not_found"),
             ("write_file", {"path": "app.py", "content": ""}, "permission_denied"),
             ("edit_file", {"path": "app.py", "old_text": "'", "new_text": ""}, "invalid_configuration"),
@@ -156,3 +181,18 @@ def test_mcp_failures_are_tool_errors_and_long_output_is_cut(harness, environmen
 
     with_mcp(environment, [project, "--preset", "agent-safe"], use)
     assert harness.client.list_codebases() == []
+
+
+def test_mcp_keeps_committed_work_when_it_is_told_to_end(cli, environment, project):
+    with subprocess.Popen(
+        [CLI, "mcp", project], env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as host:
+        host.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        host.stdin.flush()
+        assert host.stdout.readline()
+        (made,) = cli("ls", "--json")
+        cli("exec", made["id"], "echo > new")
+        cli("commit", made["id"])
+        host.terminate()
+        assert host.wait(20) == 143
+    assert [each["status"] for each in cli("ls", "--json")] == ["stopped"]

@@ -112,7 +112,7 @@ def test_a_snapshot_follows_no_link_and_keeps_modes_and_holes(harness, isolated,
 
 def test_snapshots_are_held_to_the_disk_limit(harness):
     sandbox = harness.own_sandbox(isolated=True, resources=af.ResourceLimits(disk_bytes=8 << 20))
-    output(sandbox, "head -c 5M /dev/zero > /tmp/big")
+    output(sandbox, "head -c 5M /dev/zero > /tmp/big; ln /tmp/big /tmp/same")
     first = sandbox.snapshot()
     assert refusal(af.ResourceLimitExceededError, sandbox.snapshot).resource_type == "disk"
     sandbox.delete_snapshot(first)
@@ -133,6 +133,12 @@ def test_a_fork_under_narrower_rules(harness, isolated):
     reader = isolated.fork(preset="read-only")
     assert output(reader, "ls -A src") == "b.py\nc.py\nnew.py\n"
     refusal(af.PermissionDeniedError, reader.run, "echo > a.txt")
+
+
+def test_a_fork_commits_no_half_of_its_parents_rename(harness, isolated):
+    output(isolated, "mkdir moved; mv a.txt moved")
+    assert isolated.fork(permissions=[{"pattern": "/moved", "permission": "none"}]).commit() == []
+    assert harness.files(isolated.codebase_id) == FILES
 
 
 def test_a_fork_is_never_wider(isolated):

@@ -1,6 +1,7 @@
 """`agentfense mcp`."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,13 @@ def mcp(invocation: Invocation, /, target: str, **options: Any) -> None:
             raise click.UsageError("Rules and limits cannot be changed for a sandbox that exists.")
         client.changes(target, [])  # Raises unless it is isolated.
         sandbox_id, folder = target, origins.folder_of(client.start_sandbox(target).codebase_id)
+    uploaded = client.get_codebase(client.get_sandbox(sandbox_id).codebase_id)
     try:
-        asyncio.run(_serve(invocation, sandbox_id, folder))
+        # In another thread, since a loop that a signal ends would still wait for its read of stdin.
+        ThreadPoolExecutor(1).submit(asyncio.run, _serve(invocation, sandbox_id, folder)).result()
     finally:
         client.stop_sandbox(sandbox_id)
-        if is_new and not client.changes(sandbox_id):
+        if is_new and not client.changes(sandbox_id) and client.get_codebase(uploaded.id) == uploaded:
             destroy(client, sandbox_id)
         else:
             click.echo(

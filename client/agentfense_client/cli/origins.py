@@ -36,13 +36,18 @@ def forget(identifier: str) -> None:
         _record(identifier).unlink()
 
 
-@contextmanager
-def applied_from(sandbox_id: str) -> Iterator[dict[str, str]]:
-    applied: dict[str, str] = {}
+def inherit(fork_id: str, parent_id: str) -> None:
     with suppress(OSError):
-        applied = json.loads(_record(sandbox_id).read_text())
+        _write(fork_id, json.loads(_record(parent_id).read_text()))
+
+
+@contextmanager
+def applied_from(sandbox_id: str, folder: Path) -> Iterator[dict[str, str]]:
+    by_folder: dict[str, dict[str, str]] = {}
+    with suppress(OSError):
+        by_folder = json.loads(_record(sandbox_id).read_text())
     try:
-        yield applied
+        yield by_folder.setdefault(str(folder.resolve()), {})
     finally:
         with suppress(OSError):
-            _write(sandbox_id, applied)
+            _write(sandbox_id, by_folder)

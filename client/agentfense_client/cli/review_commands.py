@@ -24,9 +24,12 @@ _paths = click.argument("paths", nargs=-1, callback=lambda _, __, paths: paths o
 
 def review(invocation: Invocation, sandbox: Sandbox, folder: Path) -> bool:
     """Shows its changes and asks whether to apply them. Returns False if that is still undecided."""
-    paths = paths_worth_reviewing(sandbox.stop().changes(), folder)
+    paths = paths_worth_reviewing(changes := sandbox.stop().changes(), folder)
     if not paths:
-        click.echo("agentfense: nothing has changed", err=True)
+        others = (
+            f", but for {len(changes)} ignored paths such as {printable(changes[0].path)}" if changes else ""
+        )
+        click.echo(f"agentfense: nothing has changed{others}", err=True)
         return True
     if invocation.as_json:
         return False
@@ -60,7 +63,7 @@ def _listed(changes: list[Change]) -> str:
 
 
 def _apply(invocation: Invocation, sandbox: str, folder: Path, paths: tuple[str, ...] | None) -> None:
-    with origins.applied_from(sandbox) as applied:
+    with origins.applied_from(sandbox, folder) as applied:
         transfer = invocation.client.apply(sandbox, folder, paths, applied=applied)
     warn_of_skipped(transfer)
     invocation.show(
@@ -129,6 +132,7 @@ def fork(
     """Start an isolated copy of a sandbox, and print its id."""
     rules = finish(rules_of(invocation.client._core, preset or "", rules_in(policy)))
     forked = invocation.client.fork(sandbox, snapshot, rules, is_whole_policy=bool(preset))
+    origins.inherit(forked.id, sandbox)
     invocation.show(forked, forked.id)
 
 

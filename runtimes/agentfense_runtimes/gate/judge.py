@@ -25,7 +25,7 @@ class DiskFullError(Exception):
 class Judge:
     def __init__(self, policy: Policy, root: int, is_full: Callable[[], bool]) -> None:
         self._is_full = is_full
-        self._policy = policy
+        self.policy = policy
         self.root = root
 
     def open(self, target: Resolved, flags: int) -> Denial | None:
@@ -70,7 +70,7 @@ class Judge:
         if operation in ("create", "write") and path.startswith(_ON_DISK) and self._is_full():
             raise DiskFullError
         if path.startswith(_WORKSPACE_PREFIX):
-            decision = self._policy.decide(path.removeprefix(_WORKSPACE_PREFIX))
+            decision = self.policy.decide(path.removeprefix(_WORKSPACE_PREFIX))
             if decision.level is Level.WRITE:
                 return None
             return _refused(operation, target, decision, Level.WRITE)
@@ -81,7 +81,7 @@ class Judge:
     def _read(self, target: Resolved) -> Denial | None:
         if not target.exists or not target.path.startswith(_WORKSPACE_PREFIX):
             return None
-        decision = self._policy.decide(target.path.removeprefix(_WORKSPACE_PREFIX))
+        decision = self.policy.decide(target.path.removeprefix(_WORKSPACE_PREFIX))
         if decision.level is not Level.VIEW or self._owner_if_folder(target.path) is not None:
             return None
         return _refused("read", target, decision, Level.READ)
@@ -95,11 +95,11 @@ class Judge:
             return None
         old, new = (side.path.removeprefix(_WORKSPACE_PREFIX) for side in (source, target))
         # A folder that holds anything protected is root's.
-        if owner != 0 and self._policy.treats_alike(old, new):
+        if owner != 0 and self.policy.treats_alike(old, new):
             return None
         for child in self._descendants(source.path):
             for operation, side, folder in (("rename", source, old), ("create", target, new)):
-                decision = self._policy.decide(folder + child)
+                decision = self.policy.decide(folder + child)
                 if decision.level is not Level.WRITE:
                     reason = f"it would move {folder}{child}, where {decision.reason}"
                     return _refused(operation, side, decision, Level.WRITE)._replace(reason=reason)

@@ -19,12 +19,15 @@ class Quotas:
         """0 is no limit."""
         return int(self._settings.setting(tenant, name))
 
+    def allows(self, tenant: str, name: str, wanted: int) -> bool:
+        return not 0 < self.limit(tenant, name) < wanted
+
     def check(self, tenant: str, name: str, wanted: int) -> None:
-        if 0 < (limit := self.limit(tenant, name)) < wanted:
+        if not self.allows(tenant, name, wanted):
             resource = name.removeprefix("max_")
             raise QuotaExceededError(
                 resource,
-                str(limit),
+                str(self.limit(tenant, name)),
                 tenant=tenant,
                 hint=f"Free some, or ask the operator to raise tenants.{name}.",
             )
