@@ -1,8 +1,8 @@
 # Run as root on Debian or Ubuntu. Each target first sets up whatever it is missing.
 BIN := .venv/bin
-BENCH_TREE := .cache/django
+INPUTS := .cache/bench
 
-.PHONY: setup run test test-docker test-deployment test-vm test-kills lint bench proto
+.PHONY: setup run test test-docker test-deployment test-vm test-kills lint bench soak proto
 
 setup: .venv/installed
 	@bin/install-packages bubblewrap libseccomp2 git
@@ -46,12 +46,22 @@ lint: setup
 test-kills: setup
 	KILLS=1000 $(BIN)/pytest -q --timeout=0 tests/test_crashes.py -k random_kills
 
-bench: setup $(BENCH_TREE)
+bench: setup $(INPUTS)/complete
+	@bin/install-packages gcc libc6-dev curl openssl
 	tests/make-images
-	$(BIN)/python -m bench.run $(BENCH_TREE) $(ARGS)
+	$(BIN)/python -m bench.run $(ARGS)
 
-$(BENCH_TREE): | setup
-	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ 'django==5.2.*'
+soak: setup
+	@bin/install-packages curl openssl
+	$(BIN)/python -m bench.soak $(ARGS)
+
+$(INPUTS)/complete: | setup
+	rm -rf $(INPUTS)
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(INPUTS)/django 'django==5.2.*'
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(INPUTS)/ansible 'ansible==10.7.0'
+	$(BIN)/pip download --quiet --no-deps --no-binary brotli --dest $(INPUTS)/brotli 'brotli==1.1.0'
+	tar -C $(INPUTS)/brotli --strip-components=1 -xf $(INPUTS)/brotli/*.tar.gz
+	touch $@
 
 proto: setup
 	$(BIN)/python proto/generate.py

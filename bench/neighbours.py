@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 import agentfense_client as af
+from bench.setting import SMALL
 from bench.timing import TailRow, seconds
 
 DEEP = "import os\nwhile True:\n  os.chdir('/tmp')\n  for _ in range(20000): os.makedirs('d', exist_ok=True); os.chdir('d')"
@@ -18,11 +19,16 @@ ABUSES = {
 }
 
 
-def neighbour_rows(endpoint, folder):
+def rows(setting):
+    with setting.server() as server:
+        yield from _rows(server.endpoint)
+
+
+def _rows(endpoint):
     limits = af.ResourceLimits(memory_bytes=256 << 20, pids_limit=256, disk_bytes=200 << 20)
 
     def sandbox():
-        return af.Sandbox.from_local(folder, "development", endpoint=endpoint, resources=limits)
+        return af.Sandbox.from_local(SMALL, "development", endpoint=endpoint, resources=limits)
 
     with sandbox() as quiet:
 

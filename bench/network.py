@@ -1,4 +1,4 @@
-"""The proxy, forwarded ports and grants, against the same work done directly on loopback."""
+"""The proxy and forwarded ports, against the same work done directly on loopback."""
 
 import shlex
 import subprocess
@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 
 import agentfense_client as af
+from bench.setting import SMALL
 from bench.timing import Added, TailRow, compare, seconds
 from tests.mock_hosts import ADDRESS, MockHosts
-from tests.server_process import ServerProcess
 
 REQUESTS = """
 import http.client, statistics, sys, time
@@ -29,18 +29,12 @@ def outside(command):
     return float(subprocess.run(command, shell=True, env={}, check=True, capture_output=True).stdout)
 
 
-def network_rows(scratch, folder):
+def rows(setting):
     config = {"network": {"default_profile": "p", "profiles": {"p": {"allow": [f"{ADDRESS}:*"]}}}}
-    with closing(MockHosts(scratch)) as hosts:
-        server = ServerProcess(scratch, config)
-        try:
-            rules = [{"pattern": "/prices.py", "permission": "read", "ask": "write"}]
-            quiet, busy = (
-                af.Sandbox.from_local(folder, "development", rules, endpoint=server.endpoint) for _ in "ab"
-            )
-            yield from _rows(hosts, quiet, busy)
-        finally:
-            server.stop()
+    with closing(MockHosts(setting.new_folder())) as hosts, setting.server(config) as server:
+        yield from _rows(
+            hosts, *(af.Sandbox.from_local(SMALL, "development", endpoint=server.endpoint) for _ in range(2))
+        )
 
 
 def _rows(hosts, quiet, busy):
@@ -90,12 +84,3 @@ def _rows(hosts, quiet, busy):
             None,
             turns=5,
         )
-    yield compare(
-        "a grant, and its command",
-        lambda: seconds(lambda: quiet.run("true", grant=quiet.grant("true", write="prices.py"))),
-        "a plain command",
-        lambda: seconds(lambda: quiet.run("true")),
-        None,
-        turns=5,
-        each_turn=10,
-    )

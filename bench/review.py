@@ -24,7 +24,12 @@ def made_up_tree(folder, count):
     return folder
 
 
-def review_rows(endpoint, new_folder):
+def rows(setting):
+    with setting.server() as server:
+        yield from _rows(server.endpoint, setting.new_folder)
+
+
+def _rows(endpoint, new_folder):
     small, large = [
         af.Sandbox.from_local(
             made_up_tree(new_folder(), size), "development", endpoint=endpoint, isolated=True

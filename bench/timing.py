@@ -50,7 +50,13 @@ class Row:
         p99 = tail(self.times) * 1000
         unit = {Milliseconds: " ms", Added: " ms more"}.get(type(self.target), "x")
         target = "" if self.target is None else f"{self.target:g}{unit}{' MISSED' if self.is_missed else ''}"
-        cells = [self.what, f"{median:.1f}", f"{p99:.1f}", self.baseline_name, f"{baseline:.1f}"]
+        cells = [
+            self.what,
+            f"{median:.{1 + (median < 10)}f}",
+            f"{p99:.1f}",
+            self.baseline_name,
+            f"{baseline:.{1 + (baseline < 10)}f}",
+        ]
         return f"| {' | '.join(cells)} | {self.ratio:.2f}x | {target} |"
 
 
@@ -72,3 +78,21 @@ def compare(what, work, baseline_name, baseline, target, *, turns, each_turn=1):
         row.times += [work() for _ in range(each_turn)]
         row.baseline_times += [baseline() for _ in range(each_turn)]
     return row
+
+
+@dataclass
+class Figure:
+    """What is no time, and has no baseline."""
+
+    what: str
+    value: float
+    unit: str
+    most: float | None
+
+    @property
+    def is_missed(self):
+        return self.most is not None and self.value > self.most
+
+    def __str__(self):
+        target = "" if self.most is None else f"{self.most:g} {self.unit}{' MISSED' * self.is_missed}"
+        return f"| {self.what}: {round(self.value, 2):g} {self.unit} | | | | | | {target} |"

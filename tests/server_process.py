@@ -64,7 +64,7 @@ class ServerProcess:
         self.endpoint, self.rest, self.instance = re.search(
             r"gRPC on (\S+), REST on (\S+), as instance (\w+)", self.log()
         ).groups()
-        self._cgroups = self._own_cgroup_folders()
+        self.cgroups = self._own_cgroup_folders()
 
     def use_docker(self, engine, image):
         self.engine, self.image = engine, image
@@ -84,7 +84,7 @@ class ServerProcess:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def sandbox_cgroups(self):
-        parents = [*self._cgroups]
+        parents = [*self.cgroups]
         for container in self.containers(all=False):
             parents += map(Path, set(cgroup_of(container.attrs["State"]["Pid"]).folders.values()))
         return [child for folder in parents for child in folder.glob("sb_*")]
@@ -114,7 +114,7 @@ class ServerProcess:
         assert ("Traceback" not in self.log()) == log_is_clean, self.log()
         assert not [process for process in descendants if _is_alive(process)]
         assert self.containers() == []
-        assert not [folder for folder in self._cgroups if folder.exists()]
+        assert not [folder for folder in self.cgroups if folder.exists()]
         assert f"{self.data}/" not in Path("/proc/self/mountinfo").read_text()
 
     def _own_cgroup_folders(self):

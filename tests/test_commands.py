@@ -97,6 +97,9 @@ def test_exit_codes(sandbox, command, code, stdin):
 def test_a_command_starts_with_no_stray_descriptor_or_signal_setting(sandbox, stdin):
     result = sandbox.exec("ls /proc/$$/fd; grep -E 'SigBlk|SigIgn' /proc/self/status; umask", stdin)
     *descriptors, _, blocked, _, ignored, umask = result.stdout.split()
+    if "255" in descriptors:  # bash's own script, which nothing that it starts gets.
+        descriptors.remove("255")
+        assert sandbox.exec("env test ! -e /proc/self/fd/255", stdin).exit_code == 0
     assert (descriptors, int(blocked, 16), umask) == (["0", "1", "2"], 0, "0022")
     assert int(ignored, 16) & ~(0b11 << 31) == 0  # The C library keeps signals 32 and 33 to itself.
 

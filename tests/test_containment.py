@@ -96,7 +96,7 @@ def test_a_sandbox_that_cannot_be_emptied_is_in_quarantine_until_it_is(own_serve
         wait_until(lambda: not (freezer / "cgroup.procs").read_text())
         freezer.rmdir()
     wait_until(lambda: sandbox.client.list_sandboxes() == [])
-    assert server.sandbox_cgroups() == []
+    wait_until(lambda: server.sandbox_cgroups() == [])
     assert sandbox.client.download_file(sandbox.codebase_id, "a") == b"1\n"
 
 

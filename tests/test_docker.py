@@ -47,7 +47,7 @@ def failed_start(server, image, kind):
     with pytest.raises(kind) as caught:
         sandbox.start()
     assert (sandbox.refresh().status, sandbox.runtime) == ("error", "docker")
-    assert server.containers() == []
+    wait_until(lambda: server.containers() == [])
     return caught.value
 
 
@@ -271,7 +271,7 @@ def test_a_container_that_goes_behind_our_back(serve, engine, how):
     with pytest.raises(af.SessionClosedError):
         session.exec("true")
     assert sandbox.start().run("cat kept").stdout == "1\n"
-    assert len(server.containers()) == 1
+    wait_until(lambda: len(server.containers()) == 1)
 
 
 def test_an_engine_that_is_down_and_comes_back(serve):
@@ -291,7 +291,7 @@ def test_an_engine_that_is_down_and_comes_back(serve):
         assert sandbox.refresh().status == "error"
         engine.start()
         assert sandbox.start().run("true").success
-        assert len(server.containers()) == 1
+        wait_until(lambda: len(server.containers()) == 1)
         server.stop()
     finally:
         engine.close()

@@ -49,6 +49,20 @@ def test_a_failure_on_a_refused_path_is_a_permission_error(harness, read_only, c
     assert "Permission denied" in error.stderr
 
 
+def test_where_the_rules_refuse_nothing_the_kernels_refusals_still_raise(harness):
+    sandbox = harness.sandbox(FILES, "full-access")
+    for command, path in (
+        ("touch /usr/bin/x", "/usr/bin/x"),
+        ("echo > /etc/passwd", "/etc/passwd"),
+        ("/bin/mkdir /new", "/new"),
+        ("python -c \"open('/usr/x', 'w')\"", "/usr/x"),
+    ):
+        error = harness.error("Exec", sandbox_id=sandbox.id, command=command)
+        assert (error.code, error.path, error.exit_code) == ("permission_denied", path, 1)
+    for command in ("chmod 0 a.txt; /bin/cat a.txt", "cat /workspace/a.txt", "/etc/passwd", "cat /usr/nope"):
+        assert sandbox.run(command).exit_code, command
+
+
 @pytest.mark.parametrize(
     ("command", "code"),
     [

@@ -112,7 +112,7 @@ def test_the_sweep_ends_an_expired_sandbox_and_keeps_its_work(own_server):
     sandbox = harness.sandbox()
     with pytest.raises(agentfense.SandboxError, match="was not found"):
         sandbox.run("echo 1 > a; sleep 600")
-    assert harness.server.sandbox_cgroups() == []
+    wait_until(lambda: harness.server.sandbox_cgroups() == [])
     assert sandbox.read_file("a") == "1\n"
 
 
@@ -155,7 +155,7 @@ def test_state_outlasts_the_server(own_server, end):
     getattr(server, end)()
     server.start()
     after = Harness(server)
-    assert server.sandbox_cgroups() == []
+    wait_until(lambda: server.sandbox_cgroups() == [])
     assert [each.status.value for each in after.client.list_sandboxes()] == ["stopped", "stopped"]
     assert after.files(sandbox.codebase_id) == {"d/.env": "3", "e/moved": "2", "old": "7", "seen": "9"}
     assert after.kept(sandbox.codebase_id) == []

@@ -3,6 +3,7 @@ import pytest
 from agentfense import ResourceLimits
 
 from tests.harness import Harness, output, programs
+from tests.server_process import wait_until
 
 pytestmark = [pytest.mark.cgroup_v2, pytest.mark.every_runtime]
 
@@ -132,7 +133,7 @@ def test_a_limit_that_the_kernel_refuses_fails_the_start(own_server):
     (info,) = harness.client.list_sandboxes()
     assert info.status.value == "error"
     assert harness.error("Exec", sandbox_id=info.id, command="true").current_status == "error"
-    assert harness.server.sandbox_cgroups() == []
+    wait_until(lambda: harness.server.sandbox_cgroups() == [])
 
 
 def test_system_v_objects_cannot_wedge_a_sandbox(harness):

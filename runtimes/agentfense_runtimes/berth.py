@@ -43,11 +43,11 @@ class Plan(NamedTuple):
 class Berth:
     def __init__(self, host: Host, plan: Plan, sandbox_id: str = "") -> None:
         self.host, self.plan, limits = host, plan, plan.limits
-        self.name = sandbox_id or f"warm_{secrets.token_hex(8)}"
+        self.name = f"{sandbox_id or 'warm'}-{secrets.token_hex(6)}"  # Its last may not be freed yet.
         self.starting = threading.RLock()
         self._ended = False
         with ExitStack() as resources:
-            self.enclosure = plan.runtime.open(Request(self.name, plan.image, limits))
+            self.enclosure = plan.runtime.open(Request(sandbox_id, plan.image, limits))
             resources.callback(self.enclosure.close)
             self.cgroup = self.enclosure.parent_cgroup.child(self.name).create()
             resources.callback(self.cgroup.remove)
@@ -100,10 +100,15 @@ class Berth:
                     raise NotEmptyError(f"{len(survivors)} processes have outlived SIGKILL")
                 self.processes.signal_launched(signal.SIGKILL)  # Guests are outside the pid namespace.
                 time.sleep(0.0005)
-            with self.resources:
+            try:
                 let_go()
                 self.shells.close()
-                self.processes.wait()
+            finally:
+                self.host.reaper.free(self._free)
+
+    def _free(self) -> None:
+        with self.resources:
+            self.processes.wait()
 
     def _furnish(self) -> None:
         for name in self.plan.linked_folders:

@@ -225,7 +225,11 @@ class Cgroup:
 
     def _number(self, file: str, name: str | None = None) -> int:
         with _unless_removed():
-            words = read_file(self._file(file)).split()
+            descriptor = os.open(self._file(file), os.O_RDONLY)
+            try:
+                words = os.read(descriptor, 4096).decode().split()  # These few lines come in one read.
+            finally:
+                os.close(descriptor)
             return int(words[words.index(name) + 1 if name else 0])
         return 0
 

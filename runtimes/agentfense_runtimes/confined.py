@@ -34,6 +34,8 @@ class Confined:
         self.cgroups = [cgroup]
         """The process itself is in the last."""
         self.gate = gate
+        self.has_gate = True
+        """If not, its listener only tells when its last process is gone."""
         self._launched = launched
         self._on_gone = on_gone
         self._exit_code: int | None = None

@@ -16,6 +16,7 @@ from agentfense_runtimes.terminal import Terminal
 from agentfense_runtimes.usage import Meter, Usage
 
 KILLED = 137
+_RECHECK_SECONDS = 0.5
 
 
 class Interruption(Enum):
@@ -35,6 +36,7 @@ class Outcome(NamedTuple):
     ran_out_of_memory: bool
     ran_out_of_pids: bool
     usage: Usage
+    had_gate: bool
 
 
 class Shell(Protocol):
@@ -97,7 +99,7 @@ class Execution:
         while self.outcome is None:
             remaining = self._started + self.timeout - time.monotonic()
             if remaining > 0:
-                yield from self._read(self._poll.poll(min(remaining, 86_400) * 1000))
+                yield from self._read(self._poll.poll(min(remaining, _RECHECK_SECONDS) * 1000))
             else:
                 self.interrupt(Interruption.TIMEOUT)
         yield from self._last_chunks
@@ -140,7 +142,9 @@ class Execution:
                 return []
             readers = self._shell.pipes.readers
             chunks = self._shell.pipes.read([descriptor for descriptor, _ in ready if descriptor in readers])
-            if len(chunks) < len(ready) and (exit_code := self._shell.poll_exit_code()) is not None:
+            if (not ready or len(chunks) < len(ready)) and (
+                exit_code := self._shell.poll_exit_code()
+            ) is not None:
                 self._conclude(exit_code, None)
             return chunks
 
@@ -165,6 +169,7 @@ class Execution:
                 ran_out_of_memory=after.oom_kills > before.oom_kills,
                 ran_out_of_pids=after.refused_forks > before.refused_forks,
                 usage=usage,
+                had_gate=self._shell.process.has_gate,
             )
             try:
                 if self.outcome.ran_out_of_pids:  # What it left would keep the next command from forking.

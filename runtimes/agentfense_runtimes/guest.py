@@ -116,6 +116,7 @@ class Guest:
                 # What a killed bash left unread must not become the start of the next script.
                 self._reusable = fcntl.ioctl(self._scripts, termios.TIOCOUTQ, bytes(4)) == _NOTHING_UNREAD
                 return int(report)
+        self.process.send_signal(signal.SIGCONT)  # A job's `kill -STOP 0` would keep it from reporting.
         exit_code = self.process.exit_code()
         if exit_code is not None:
             self.abort()  # Nothing would report the command's own end.

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import secrets
 import socket
 import stat
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ from agentfense_runtimes.cgroups import KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.command import Command
 from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.execution import Execution, Interruption, Shell
+from agentfense_runtimes.gate.calls import Watch
 from agentfense_runtimes.launcher import Mount
 from agentfense_runtimes.network.namespace import connect_inside
 from agentfense_runtimes.network.proxy import Egress, Proxy
@@ -63,7 +63,9 @@ class LiveSandbox:
         self._executions: set[Execution] = set()
         self._sessions: list[Session] = []
         self.guarantees = berth.guarantees | {
-            "path_rules": "view, publish and gate" if self._host.use_gate else "view and publish"
+            "path_rules": "view and publish"
+            if berth.plan.watch is Watch.NOTHING
+            else "view, publish and gate"
         }
         try:
             self._attach(workspace, private_mounts)
@@ -100,7 +102,7 @@ class LiveSandbox:
                 layout.SANDBOXS_HOME: partial(borrow, layout.HOME),
             }
             annex = LiveSandbox(
-                Berth(self._host, self._berth.plan, f"{self.name}-{secrets.token_hex(4)}"),
+                Berth(self._host, self._berth.plan, self.name),
                 mounts,
                 workspace,
                 self._hooks,

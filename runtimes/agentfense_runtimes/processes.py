@@ -16,6 +16,7 @@ from agentfense_runtimes.gate.calls import Watch
 from agentfense_runtimes.gate.judge import Judge
 from agentfense_runtimes.gate.listener import Listener
 from agentfense_runtimes.launcher import Launcher, Program
+from agentfense_runtimes.reaper import Reaper
 from agentfense_runtimes.waiting import Waiting
 from agentfense_runtimes.workspace.workspace import Workspace
 
@@ -27,6 +28,7 @@ class Host:
     launcher: Launcher
     uid: int
     use_gate: bool
+    reaper: Reaper
     waiting: Waiting = field(default_factory=Waiting)
 
     def watch_for(self, workspace: Workspace, *, is_full: bool) -> Watch:
@@ -58,6 +60,10 @@ class Processes:
 
     def occupy(self, workspace: Workspace, hooks: Hooks) -> None:
         self._workspace, self._hooks, self._judge.policy = workspace, hooks, workspace.policy
+
+    @property
+    def is_occupied(self) -> bool:
+        return self._workspace is not None
 
     def count(self) -> int:
         """Each launch counts once, for as long as anything that it started lives."""
@@ -104,12 +110,13 @@ class Processes:
                 uid=self._host.uid,
                 cgroup_files=cgroup.entry_files() + self.enclosure.other_cgroup_files,
                 security_label=self.enclosure.security_label,
-                syscall_filter=syscall_filter.program(self.watch(is_lasting=is_lasting)),
+                syscall_filter=syscall_filter.program(watch := self.watch(is_lasting=is_lasting)),
             )
             gate = Listener(
                 launched.listener, self._judge, lambda denial: self._hooks.on_denial(denial), self._cpu_share
             )
             process = Confined(launched, cgroup, gate, self._processes.discard)
+            process.has_gate = watch is not Watch.NOTHING
             undo.pop_all()
         self._processes.add(process)
         process.thread.start()

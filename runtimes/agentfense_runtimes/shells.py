@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
@@ -21,6 +22,7 @@ from agentfense_runtimes.terminal import Terminal
 from agentfense_runtimes.waiting import Waiting
 
 _MAX_IDLE = 8
+_HURRY_SECONDS, _COMMANDS_IN_A_BURST = 0.005, 10
 _PIDS_FOR_EACH_IDLE = 32
 
 
@@ -38,6 +40,7 @@ class Shells:
         self._enclosure = processes.enclosure
         self._idle: dict[Guest | Spare, Watch] = {}
         self._waiting = waiting
+        self._last_kept, self._hurried = 0.0, 0
         self._max_idle = min(_MAX_IDLE, limits.pids_limit // _PIDS_FOR_EACH_IDLE)
 
     def idle_count(self) -> int:
@@ -48,15 +51,17 @@ class Shells:
         for shell in list(self._idle):
             self._dismiss(shell)
 
-    def prepare(self) -> None:
+    def prepare(self, *, is_second: bool = False) -> None:
         """Starts a shell for the next command, unless one waits."""
         with (
             suppress(Exception),
             self._admitted(),
         ):  # That command would meet the same failure, and report it.
-            if not self._idle and self._max_idle and self._enclosure.shell == BASH:
+            if len(self._idle) <= is_second < self._max_idle and self._enclosure.shell == BASH:
                 watch = self._processes.watch()
-                self._idle[self._new_shell(watch)] = watch
+                self._idle[shell := self._new_shell(watch)] = watch
+                if self._processes.is_occupied:  # A berth in the pool keeps its own.
+                    self._waiting.add(shell, partial(self._dismiss, shell))
 
     def for_command(self, command: Command, workdir: str, afterwards: ExitStack) -> Shell:
         shell = self._enclosure.shell
@@ -96,6 +101,8 @@ class Shells:
         watch = self._processes.watch()
         if not self._enclosure.has_trusted_programs:
             threading.Thread(target=self.prepare, name="spare", daemon=True).start()
+        elif self._is_in_a_burst():
+            threading.Thread(target=partial(self.prepare, is_second=True), name="guest", daemon=True).start()
         for shell in list(self._idle):  # The one that has waited longest is the likeliest to be ready.
             if (its_watch := self._take(shell)) is watch and shell.wake():
                 shell.process.gate.take_denials()  # Refused connections that had no known owner.
@@ -103,6 +110,15 @@ class Shells:
             if its_watch:
                 shell.dismiss()
         return self._new_shell(watch)
+
+    def _is_in_a_burst(self) -> bool:
+        """Commands then come before a lone guest has its next bash ready, so two take turns."""
+        is_hurried = (
+            len(self._idle) == 1 == self._processes.count()
+            and time.monotonic() < self._last_kept + _HURRY_SECONDS
+        )
+        self._hurried = self._hurried + 1 if is_hurried else 0
+        return self._hurried == _COMMANDS_IN_A_BURST
 
     def _new_shell(self, watch: Watch) -> Guest | Spare:
         spawn, uid, env = self._processes.spawn, self._processes.uid, self._enclosure.environment
@@ -112,7 +128,7 @@ class Shells:
 
     def _keep(self, guest: Guest, watch: Watch) -> bool:
         if is_wanted := len(self._idle) < self._max_idle:
-            self._idle[guest] = watch
+            self._idle[guest], self._last_kept = watch, time.monotonic()
             self._waiting.add(guest, partial(self._dismiss, guest))
         return is_wanted
 

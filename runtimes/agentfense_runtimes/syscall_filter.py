@@ -68,6 +68,7 @@ def program(watch: Watch) -> bytes:
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
     # A foreign ABI has other call numbers, and would go around all that follows.
     rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
+    rules.set_attr(seccomp.Attr.CTL_OPTIMIZE, 2)  # A tree of comparisons, in place of a list.
     _add_deny_list(rules)
     if watch is not Watch.NOTHING:
         _add_gate(rules, watch)

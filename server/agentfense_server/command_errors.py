@@ -21,12 +21,16 @@ from agentfense_runtimes import layout
 from agentfense_runtimes.cgroups import Limits
 from agentfense_runtimes.denial import CONNECT, Denial
 from agentfense_runtimes.execution import Interruption, Outcome
-from agentfense_runtimes.gate.judge import OUTSIDE_REASON
+from agentfense_runtimes.gate.judge import OUTSIDE_REASON, is_outside
 from agentfense_server.output_capture import Capture
 
 OUTPUT_SEARCHED_BYTES = 64 * 1024
 
 _NO_SPACE = re.compile("quota exceeded|no space left|EDQUOT|ENOSPC", re.IGNORECASE)
+_LINES_SEARCHED = 200
+_REFUSAL = re.compile("(?P<is_write>read-only file system)|permission denied", re.IGNORECASE)
+# A tool's own name comes first on its line, and is no path that it was refused.
+_ABSOLUTE_PATH = re.compile(r"(?<=[ '\"`\u2018])/[^\s'\"`\u2019:]+")
 _END_OF_PATH = r"/?(?![\w/+@~-]|\.\w)"
 _END_OF_WORD = "/?(?:['\"`\u2019\u201d:]|$)"
 
@@ -117,6 +121,18 @@ def _needed(denials: list[Denial], granted_over: Policy | None) -> dict[str, tup
                 path = (parent or ".") if not parent or Level.WRITE in (folder.level, folder.ask) else path
             needed[denial.needs][path] = None
     return {name: tuple(items) for name, items in needed.items()}
+
+
+def denials_told_of(stderr: str) -> list[Denial]:
+    """For a command that had no gate: the paths outside the writable folders that the kernel refused it."""
+    denials = {}
+    for line in stderr.splitlines()[-_LINES_SEARCHED:]:
+        refusal, paths = _REFUSAL.search(line), _ABSOLUTE_PATH.findall(line[-4096:])
+        if refusal and paths and is_outside(path := posixpath.normpath(paths[-1])):
+            denials[path] = Denial(
+                "write" if refusal["is_write"] else "open", path, OUTSIDE_REASON, paths[-1]
+            )
+    return list(denials.values())
 
 
 def is_named(denial: Denial, stderr: str) -> bool:

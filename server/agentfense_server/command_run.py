@@ -11,12 +11,13 @@ from agentfense_proto.errors import OutputLimitError, SandboxError, SessionClose
 from agentfense_runtimes.execution import Execution, Interruption, Outcome
 from agentfense_runtimes.output_pipes import Stream
 from agentfense_server.api import Call, wire_text
-from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, error_for
+from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, denials_told_of, error_for
 from agentfense_server.output_capture import Capture, fit, pause_for_dropped
 from agentfense_server.sandbox import Sandbox
 
 _MAX_RESULT_BYTES = (4 << 20) - 64  # What a gRPC client accepts by default, less the fields' own headers.
 _MAX_TEXT_LENGTH = 1000
+_CANNOT_RUN = 126
 _OUTPUT_TYPES = {
     Stream.STDOUT: pb.ExecOutput.OUTPUT_TYPE_STDOUT,
     Stream.STDERR: pb.ExecOutput.OUTPUT_TYPE_STDERR,
@@ -101,6 +102,15 @@ class CommandRun:
     ) -> pb.ExecResult:
         outcome = execution.outcome
         assert outcome is not None
+        if (
+            outcome.exit_code not in (0, _CANNOT_RUN)
+            and not outcome.had_gate
+            and self.sandbox.reports_denials
+        ):
+            told = denials_told_of(captures[Stream.STDERR].end(OUTPUT_SEARCHED_BYTES))
+            for denial in told:
+                self.sandbox.on_denial(denial)
+            outcome = outcome._replace(denials=outcome.denials + told)
         error = error or self._error(outcome, execution.timeout, captures)
         self.sandbox.audit(
             "exit", exit_code=outcome.exit_code, seconds=round(outcome.seconds, 3), error=error and error.code

@@ -23,6 +23,7 @@ from agentfense_runtimes.host_cgroup import server_cgroup
 from agentfense_runtimes.launcher import Launcher
 from agentfense_runtimes.network import socket_owner
 from agentfense_runtimes.processes import Host
+from agentfense_runtimes.reaper import Reaper
 from agentfense_runtimes.warm_pool import WarmPool
 from agentfense_runtimes.workspace.view_cache import ViewCache
 from agentfense_server import metrics
@@ -111,7 +112,12 @@ def _confinement(
     for rebuilt in ("etc", "trial", "patches"):
         work.trash.discard(work.path / rebuilt)
     bubblewrap = Bubblewrap(settings.bwrap_path, work.path / "etc", settings.uid, cgroup)
-    host = Host(parts.enter_context(closing(Launcher())), settings.uid, settings.gate)
+    host = Host(
+        parts.enter_context(closing(Launcher())),
+        settings.uid,
+        settings.gate,
+        parts.enter_context(closing(Reaper())),
+    )
     check_by_trial(host, bubblewrap, work.path / "trial")
     work.trash.discard(work.path / "trial")
     docker = Docker(settings.docker.host, settings.docker.allowed_images, instance, settings.uid)

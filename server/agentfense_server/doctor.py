@@ -96,12 +96,15 @@ class Doctor:
         from agentfense_runtimes.bubblewrap import Bubblewrap
         from agentfense_runtimes.launcher import Launcher
         from agentfense_runtimes.processes import Host
+        from agentfense_runtimes.reaper import Reaper
         from agentfense_server.host_trial import check_by_trial
 
         runtime = self._config.runtime
         bubblewrap = Bubblewrap(runtime.bwrap_path, self._scratch / "etc", runtime.uid, self._cgroup)
-        with closing(Launcher()) as launcher:
-            check_by_trial(Host(launcher, runtime.uid, runtime.gate), bubblewrap, self._scratch / "trial")
+        with closing(Launcher()) as launcher, closing(Reaper()) as reaper:
+            check_by_trial(
+                Host(launcher, runtime.uid, runtime.gate, reaper), bubblewrap, self._scratch / "trial"
+            )
         return "overlayfs, namespaces, seccomp and limits work"
 
     def _apparmor(self) -> str:

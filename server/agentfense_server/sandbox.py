@@ -88,6 +88,7 @@ class Sandbox:
     ) -> None:
         self.id, self.number, self.codebase, self.tenant = record.id, number, codebase, codebase.row.tenant
         self.awaits_destroy = False
+        self.reports_denials = around.host.use_gate
         self._around = around
         self._quarantined: LiveSandbox | None = None
         self._denials = 0
@@ -186,7 +187,7 @@ class Sandbox:
             self._host, self._runtime, self._record.image, image_id, self.limits, workspace, bool(egress)
         )
         mounts = self.private_folders().mounts()
-        hooks = Hooks(self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
+        hooks = Hooks(self.on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
         live = LiveSandbox(self._around.pool.take(plan, self.id), mounts, workspace, hooks, egress)
         workspace.has_processes, workspace.on_incoming = live.has_processes, self.make_room_for_others
         disk.allow(DiskUse(), DiskUse())
@@ -233,7 +234,7 @@ class Sandbox:
     def audit(self, kind: str, /, **details: object) -> None:
         self._around.audit.record(kind, self.tenant, self.id, **details)
 
-    def _on_denial(self, denial: Denial) -> None:
+    def on_denial(self, denial: Denial) -> None:
         self._denials += 1
         self.audit(
             "denial", operation=denial.operation, path=denial.path, rule=denial.rule, reason=denial.reason

@@ -237,7 +237,7 @@ def test_no_other_process_rides_on_it(harness, guarded, hosts):
     assert "600" not in programs(guarded)
     guarded.run("touch /tmp/tried")
     assert holder.wait().success and hosts.http.seen == [] and harness.files(guarded.codebase_id) == FILES
-    assert len({cgroup.name for cgroup in harness.server.sandbox_cgroups()}) == 1
+    wait_until(lambda: len({cgroup.name for cgroup in harness.server.sandbox_cgroups()}) == 1)
 
 
 @pytest.mark.any_image

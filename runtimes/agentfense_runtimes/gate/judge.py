@@ -18,6 +18,10 @@ _RENAME_EXCHANGE = 2
 OUTSIDE_REASON = f"only {layout.WORKSPACE}, {layout.TMP} and {layout.HOME} can be written"
 
 
+def is_outside(path: str) -> bool:
+    return not f"{path}/".startswith((_WORKSPACE_PREFIX, *_WITHOUT_RULES))
+
+
 class DiskFullError(Exception):
     """The sandbox may remove files, but not write."""
 
@@ -74,9 +78,7 @@ class Judge:
             if decision.level is Level.WRITE:
                 return None
             return _refused(operation, target, decision, Level.WRITE)
-        if path == layout.WORKSPACE or f"{path}/".startswith(_WITHOUT_RULES):
-            return None
-        return Denial(operation, path, OUTSIDE_REASON, target.as_written)
+        return Denial(operation, path, OUTSIDE_REASON, target.as_written) if is_outside(path) else None
 
     def _read(self, target: Resolved) -> Denial | None:
         if not target.exists or not target.path.startswith(_WORKSPACE_PREFIX):
