@@ -10,7 +10,8 @@ from tests.server_process import wait_until
 
 pytestmark = [pytest.mark.every_runtime, pytest.mark.any_image]
 
-PROBE = """pwd; ls -A . /tmp ~ /dev/shm; env | grep -v ^HOSTNAME= | sort; grep -E '^(Cap|NoNew|Seccomp|Uid)' /proc/self/status
+PROBE = """pwd; ls -A . /tmp ~ /dev/shm; env | sort
+grep -E '^(Cap|NoNew|Seccomp|Uid)' /proc/self/status
 awk '{print $2, substr($4, 1, 2)}' /proc/mounts | sort; touch /tmp/left ~/left /dev/shm/left"""
 
 
@@ -55,7 +56,7 @@ def test_other_limits_get_no_berth_of_the_usual_ones(pooled):
 
 @pytest.mark.bubblewrap_only
 def test_the_pool_is_bounded_and_passes_over_the_dead(pooled):
-    for pids in range(100, 107):
+    for pids in range(96, 107):
         pooled.own_sandbox(resources=af.ResourceLimits(pids_limit=pids)).destroy()
 
     def first_processes():
@@ -63,7 +64,7 @@ def test_the_pool_is_bounded_and_passes_over_the_dead(pooled):
 
     def is_settled():
         try:
-            return warm_count(pooled.server) == len(first_processes()) == 8
+            return warm_count(pooled.server) == len(first_processes()) == 16
         except psutil.NoSuchProcess:
             return False
 

@@ -36,12 +36,19 @@ _ROUNDS_OF_SIGNALS = ([_ABORT_SIGNAL], [signal.SIGCONT, _ABORT_SIGNAL], [signal.
 # Under `set -e`, a last `test -f x && y` ends no shell, but the status of the `.` around it would.
 _BASH_PRELUDE = (
     "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>/dev/null' RETURN\n"
+    "exec 250>&3 251>&4 3>&- 4>&-\n"
 )
+# Opening the pipes by name costs two calls to the gate. Other shells have no descriptor to spare.
+_HELD_PIPES = ">&250 2>&251 250>&- 251>&-"
 # At its prompt, busybox takes a SIGCHLD for the end of input, and `ignoreeof` forgives only 50 in a row.
 # So after a command it waits in `read`, which uses up the first line of whatever is sent next.
 _SH_PRELUDE = "set -o ignoreeof\n"
 _SH_REST = "\\command read -r __wake; "
 _RESTORE_ERREXIT = '[ -z "${__errexit-}" ] || { __errexit=; set -e; }'
+
+
+def _report_function(rest: str = "") -> str:
+    return f'__report() {{ {_RESTORE_ERREXIT}; \\command echo "$1" "$2"; {rest}return "$2"; }}'
 
 
 class SessionShell:
@@ -65,6 +72,7 @@ class SessionShell:
         self._script = channels.new_path()
         self._token, self._received, self._began = "", b"", 0.0
         self._is_bash = os.path.basename(shell) == "bash"
+        self._holds_pipes = self._is_bash
         options = _BASH_OPTIONS if self._is_bash else []
         with ExitStack() as undo:
             self.pipes = self._new_pipes()
@@ -72,14 +80,20 @@ class SessionShell:
             self._control, theirs = socket.socketpair()
             undo.enter_context(self._control)
             with theirs, open(os.devnull, "wb") as null:
-                streams = [theirs.fileno(), theirs.fileno(), null.fileno()]
+                streams = [
+                    theirs.fileno(),
+                    theirs.fileno(),
+                    null.fileno(),
+                    *self.pipes.writers * self._is_bash,
+                ]
                 self.process = spawn(Program([shell, *options, "-i"], env, layout.WORKSPACE, streams))
             undo.pop_all()
         self._control.setblocking(False)
 
     def answers(self) -> bool:
         """False if the program is no POSIX shell."""
-        self._send(f"{_PRELUDE}{_BASH_PRELUDE if self._is_bash else _SH_PRELUDE}__status=0\n")
+        own = f"{_BASH_PRELUDE}{_report_function()}; readonly -f __report\n" if self._is_bash else _SH_PRELUDE
+        self._send(f"{_PRELUDE}{own}__status=0\n")
         return self._await_report(_START_PATIENCE_SECONDS)
 
     def has_exited(self) -> bool:
@@ -104,8 +118,9 @@ class SessionShell:
     def begin(self) -> None:
         self._began = time.monotonic()
         stdout, stderr = map(self._pipe_path, Stream)
+        outputs = _HELD_PIPES if self._holds_pipes else f">|{stdout} 2>|{stderr}"
         self._send(
-            f"\n\\command . {self._script} </dev/null >|{stdout} 2>|{stderr}; __status=$?\n",
+            f"\n\\command . {self._script} </dev/null {outputs}; __status=$?\n",
             rest="" if self._is_bash else _SH_REST,
         )
 
@@ -141,7 +156,7 @@ class SessionShell:
             self.close()
         elif self.process.cgroups[-1].task_count() > 1:  # A job's later output is not the next command's.
             self.pipes.close(self.process.discard_output)
-            self.pipes = self._new_pipes()
+            self.pipes, self._holds_pipes = self._new_pipes(), False
         else:
             self.pipes.reset()
 
@@ -161,11 +176,12 @@ class SessionShell:
     def _send(self, lines: str, rest: str = "") -> None:
         """Follows the lines with a report of `$__status`, which becomes `$?` again, also under `set -e`."""
         self._token = secrets.token_hex(8)
-        report = f'__report() {{ {_RESTORE_ERREXIT}; \\command echo {self._token} "$1"; {rest}return "$1"; }}'
+        # A shell reads this a byte at a time. Only bash can keep a function from being changed.
+        report = "" if self._is_bash else f"{_report_function(rest)}; "
         with suppress(
             BlockingIOError, ConnectionError
         ):  # It has exited or hangs, and the caller will see which.
-            self._control.sendall(f'{lines}{report}; __report "${{__status:-0}}" && :\n'.encode())
+            self._control.sendall(f'{lines}{report}__report {self._token} "${{__status:-0}}" && :\n'.encode())
 
     def _await_report(self, seconds: float) -> bool:
         poll = poller(*self.status_descriptors())

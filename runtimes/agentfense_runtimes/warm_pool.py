@@ -13,7 +13,7 @@ from agentfense_runtimes.processes import Host
 
 log = logging.getLogger(__name__)
 
-_MAX_PLANS = 4
+_MAX_PLANS = 8
 _KEPT_SECONDS = 900
 _HEAD_START_SECONDS = 0.01  # For the sandbox that took one to run its first command.
 
@@ -21,6 +21,8 @@ _HEAD_START_SECONDS = 0.01  # For the sandbox that took one to run its first com
 @dataclass
 class _Stock:
     last_use: float = 0.0
+    wanted: int = 1
+    """It grows with use, so that a kind that comes once costs little."""
     berths: list[Berth] = field(default_factory=list)
 
 
@@ -46,10 +48,10 @@ class WarmPool:
             return sum(len(stock.berths) for stock in self._stocks.values())
 
     def take(self, plan: Plan, sandbox_id: str) -> Berth:
-        if self._sizes.get(plan.runtime):
+        if size := self._sizes.get(plan.runtime):
             with self._changed:
                 stock = self._stocks[plan] = self._stocks.pop(plan, _Stock())
-                stock.last_use = time.monotonic()
+                stock.last_use, stock.wanted = time.monotonic(), min(stock.wanted + 1, size)
                 self._changed.notify()
                 while stock.berths:
                     if not (berth := stock.berths.pop(0)).has_ended():
@@ -91,7 +93,7 @@ class WarmPool:
                     return self._unwanted.pop() if self._unwanted else None
                 pause: float = _KEPT_SECONDS
                 for plan, stock in reversed(self._stocks.items()):
-                    if (missing := self._sizes[plan.runtime] - len(stock.berths)) > 0:
+                    if (missing := stock.wanted - len(stock.berths)) > 0:
                         if missing > 1 or now >= stock.last_use + _HEAD_START_SECONDS:
                             return plan
                         pause = _HEAD_START_SECONDS

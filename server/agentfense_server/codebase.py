@@ -5,7 +5,6 @@ codebase was, because it takes each path's old version just before that changes.
 that never changes.
 """
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from typing import NamedTuple, cast
 
 from agentfense_proto.errors import CodebaseNotFoundError
 from agentfense_runtimes.workspace.blobs import Blobs
-from agentfense_runtimes.workspace.records import Entry, Kept, Seen, is_same_version, seen_to_json
+from agentfense_runtimes.workspace.records import Entry, Kept, Seen, is_same_version, to_json
 from agentfense_runtimes.workspace.sharing import Sharing
 from agentfense_runtimes.workspace.tree import Layer, Readable
 from agentfense_server.audit import Audit
@@ -121,10 +120,7 @@ class Codebase(StoredTree):
                 if seen:
                     connection.executemany(
                         "INSERT OR REPLACE INTO manifests VALUES (?, ?, ?)",
-                        (
-                            (sandbox_id, os.fsencode(path), json.dumps(record and seen_to_json(record)))
-                            for path, record in seen.items()
-                        ),
+                        ((sandbox_id, os.fsencode(path), to_json(record)) for path, record in seen.items()),
                     )
                 if kept:
                     unused |= store_kept(connection, root.row.number, author, kept)

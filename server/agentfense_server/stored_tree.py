@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from agentfense_runtimes.workspace.records import FOLDER, Entry, entry_from_json, entry_to_json
+from agentfense_runtimes.workspace.records import FOLDER, Entry, entry_from_json, to_json
 from agentfense_runtimes.workspace.tree import Tree
 from agentfense_server.database import Database
 
@@ -87,9 +87,9 @@ class StoredTree:
 
     def write_undo(self, connection: sqlite3.Connection, rows: Rows) -> int:
         own = self.own.by_path
-        before = [(path, entry_to_json(own[path] or REMOVED) if path in own else None) for path in rows]
+        before = [(path, own[path] or REMOVED if path in own else None) for path in rows]
         query = "INSERT INTO undoable VALUES (NULL, ?, ?)"
-        return connection.execute(query, (self.row.number, json.dumps(before))).lastrowid or 0
+        return connection.execute(query, (self.row.number, to_json(before))).lastrowid or 0
 
     def write_rows(self, connection: sqlite3.Connection, rows: Rows) -> CodebaseRow:
         """Returns what `remember` needs once the transaction has succeeded."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 CHUNK_BYTES = 1 << 20
+_BLOCK_BYTES, _UNCHECKED_BYTES, _PLENTY_BYTES = 4096, 1 << 20, 4 << 30
 _SMALLEST_HOLE = 16 << 10
 
 
@@ -29,7 +30,7 @@ class Blobs:
 
     def __init__(self, folder: Path, max_bytes: int, keep_free: int = 0) -> None:
         """Writes fail as on a full disk once only `keep_free` bytes are left, which SQLite needs."""
-        self._keep_free = keep_free
+        self._keep_free, self._unchecked = keep_free, _UNCHECKED_BYTES
         self.folder = str(folder)
         self.max_bytes = max_bytes
 
@@ -95,9 +96,15 @@ class Blobs:
             os.close(source)
 
     def _check_room(self, descriptor: int, size: int) -> None:
+        self._unchecked += size + _BLOCK_BYTES
+        if self._unchecked < _UNCHECKED_BYTES:
+            return
         status = os.fstatvfs(descriptor)
         if status.f_bavail * status.f_frsize - size < self._keep_free:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        # Small files go unchecked for a while only where there is room to spare.
+        has_plenty = status.f_bavail * status.f_frsize > self._keep_free + _PLENTY_BYTES
+        self._unchecked = 0 if has_plenty else _UNCHECKED_BYTES
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -134,9 +141,13 @@ def _next_data(descriptor: int, offset: int) -> int | None:
 
 
 def _copy_range(source: int, target: int, start: int, end: int) -> None:
-    # Unlike copy_file_range, sendfile also works from the disk into an overlay.
     while start < end:
-        copied = os.sendfile(target, source, start, end - start)
+        try:
+            copied = os.copy_file_range(source, target, end - start, start)  # XFS and btrfs share the blocks.
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # As into an overlay.
+                raise
+            copied = os.sendfile(target, source, start, end - start)
         if not copied:
             raise OSError(errno.EIO, "a stored file is shorter than its record")
         start += copied

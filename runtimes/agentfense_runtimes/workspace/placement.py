@@ -9,6 +9,7 @@ from agentfense_policies.rules import Level
 from agentfense_runtimes.workspace.blobs import Blobs, readable_mode
 from agentfense_runtimes.workspace.records import FOLDER_MODE, SYMLINK, Entry
 
+_UMASK = 0o022
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _OPEN_TO_NEW_NAMES = 0o1777  # With the sticky bit, only a file's owner may remove or rename it.
 
@@ -30,13 +31,15 @@ class Placement:
             return
         if level is Level.READ and self._link(folder, name, entry):
             return
-        descriptor = os.open(name, _NEW_FILE, 0, dir_fd=folder)
+        mode = {Level.WRITE: entry.mode, Level.READ: readable_mode(entry.mode)}.get(level, 0)
+        descriptor = os.open(name, _NEW_FILE, mode, dir_fd=folder)
         try:
             if level is Level.VIEW:
                 os.ftruncate(descriptor, entry.size)
             else:
                 self.blobs.copy_into(entry.blob, descriptor, entry.size)
-                os.fchmod(descriptor, entry.mode if level is Level.WRITE else readable_mode(entry.mode))
+            if mode & _UMASK:
+                os.fchmod(descriptor, mode)
             if level is Level.WRITE:
                 os.fchown(descriptor, self.uid, self.uid)
             os.utime(descriptor, ns=times)

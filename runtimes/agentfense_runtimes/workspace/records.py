@@ -1,5 +1,6 @@
 """What a codebase and a manifest record about a path, and what a workspace needs of its codebase."""
 
+import json
 import os
 import stat
 from collections.abc import Collection, Mapping, Sequence
@@ -60,16 +61,13 @@ class Seen(NamedTuple):
 Manifest = Layer[Seen]
 
 
-def entry_to_json(entry: Entry | None) -> list[Any] | None:
-    return None if entry is None else [*entry[:4], entry.content.hex(), entry.blob]
+def to_json(records: object) -> str:
+    """For entries and manifest records, at any depth in lists and tuples."""
+    return json.dumps(records, default=bytes.hex)
 
 
 def entry_from_json(values: list[Any] | None) -> Entry | None:
     return None if values is None else Entry._make([*values[:4], bytes.fromhex(values[4]), values[5]])
-
-
-def seen_to_json(seen: Seen) -> list[Any]:
-    return [seen.kind, entry_to_json(seen.entry), seen.protected, seen.stamp]
 
 
 def seen_from_json(values: list[Any]) -> Seen:

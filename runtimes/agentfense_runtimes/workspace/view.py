@@ -11,7 +11,7 @@ from pathlib import Path
 from agentfense_policies.rules import Level
 from agentfense_runtimes import kernel
 from agentfense_runtimes.workspace.placement import Placement
-from agentfense_runtimes.workspace.records import FOLDER, Codebase, Entry, Seen, seen_from_json, seen_to_json
+from agentfense_runtimes.workspace.records import FOLDER, Codebase, Entry, Seen, seen_from_json, to_json
 from agentfense_runtimes.workspace.tree import Layer, Readable, Tree, ancestors_of, name_of, parent_of
 
 TREE, STAGE = "tree", "stage"
@@ -80,8 +80,7 @@ def build_view(folder: Path, codebase: Codebase, placement: Placement) -> View:
 
 
 def store_listing(folder: Path, listing: Mapping[str, Seen | None]) -> None:
-    rows = [(path, seen and seen_to_json(seen)) for path, seen in listing.items()]
-    (folder / _LISTING).write_text(json.dumps(rows))
+    (folder / _LISTING).write_text(to_json(list(listing.items())))
 
 
 def load_view(folder: Path, beneath: View | None) -> View:
