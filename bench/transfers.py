@@ -49,7 +49,11 @@ def _streams(endpoint, bare):
             (
                 "streamed output",
                 lambda client, size=size: deque(
-                    client.exec_stream(sandbox.id, f"head /dev/zero -c {size}"), 0
+                    client.exec_stream(
+                        sandbox.id,
+                        f"f() {{ dd if=/dev/zero bs=1M count=$(($1 >> 20)) status=none; }}; f {size}",
+                    ),
+                    0,
                 ),
             ),
             ("upload", lambda client, data=data: client.upload_file(other.codebase_id, str(len(data)), data)),

@@ -18,7 +18,7 @@ import agentfense_client as af
 from agentfense_proto.methods import METHODS
 from agentfense_runtimes.network.socket_owner import owner_of
 from agentfense_server.access.principal import SCOPE_OF_METHOD
-from tests.harness import error_of
+from tests.harness import Harness, error_of
 from tests.server_process import CHECKOUT, SERVER, wait_until
 
 NOBODY, STRANGER = 65534, 4321
@@ -438,3 +438,15 @@ def test_callers_without_access_cannot_hold_threads(harness):
         assert {call.exception(10).code() for call in calls} == {grpc.StatusCode.PERMISSION_DENIED}
     finally:
         never.set()
+
+
+def test_a_storage_quota_holds_a_job_that_is_already_running(own_server):
+    server = own_server({"tenants": {"max_storage": 200_000}})
+    sandbox = Harness(server).own_sandbox(preset="full-access")
+    job = sandbox.start_command("until [ -e /tmp/go ]; do sleep 0.01; done; echo > late")
+    sandbox.run("head -c 300000 /dev/zero > big")
+    sandbox.list_files()
+    sandbox.run("true")
+    sandbox.write_file("/tmp/go", "")
+    with pytest.raises(af.ResourceLimitExceededError, match="storage"):
+        job.wait()

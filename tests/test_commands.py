@@ -237,3 +237,11 @@ def test_duration(sandbox):
     started = time.monotonic()
     duration = sandbox.run("sleep 0.2").duration.total_seconds()
     assert 0.2 <= duration <= time.monotonic() - started
+
+
+def test_no_start_up_file_has_a_say_in_a_commands_status(sandbox):
+    planted = "echo() { builtin echo 0; }; echo; cd /tmp; export PLANTED=1"
+    sandbox.run(f"echo '{planted}' | tee ~/.bashrc ~/.bash_profile ~/.profile; sleep 0.2 &")
+    for _ in range(3):
+        result = sandbox.run('printf %s "$PWD$PLANTED"; exit 7')
+        assert (result.stdout, result.exit_code) == ("/workspace", 7)

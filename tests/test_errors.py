@@ -59,7 +59,13 @@ def test_where_the_rules_refuse_nothing_the_kernels_refusals_still_raise(harness
     ):
         error = harness.error("Exec", sandbox_id=sandbox.id, command=command)
         assert (error.code, error.path, error.exit_code) == ("permission_denied", path, 1)
-    for command in ("chmod 0 a.txt; /bin/cat a.txt", "cat /workspace/a.txt", "/etc/passwd", "cat /usr/nope"):
+    for command in (
+        "chmod 0 a.txt; /bin/cat a.txt",
+        "cat /workspace/a.txt",
+        "/etc/passwd",
+        "cat /usr/nope",
+        "echo x: /etc/shadow: Permission denied >&2; false",
+    ):
         assert sandbox.run(command).exit_code, command
 
 

@@ -183,3 +183,10 @@ def test_jobs_that_end_between_commands_do_not_close_it(sandbox, session):
     session.exec("for i in $(seq 80); do sleep 0.$((300 + i * 8)) & done")
     wait_until(lambda: programs(sandbox) == [])
     assert session.exec("echo open").stdout == "open\n"
+
+
+def test_its_commands_have_no_stray_descriptor_and_may_lower_their_limit(sandbox):
+    with sandbox.session() as session:
+        for command in ("ulimit -n 64", "sleep 1 &"):
+            session.exec(command)
+            assert session.exec("ls /proc/self/fd").stdout.split() == ["0", "1", "2", "3"]

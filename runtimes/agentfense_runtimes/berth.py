@@ -47,7 +47,7 @@ class Berth:
         self.starting = threading.RLock()
         self._ended = False
         with ExitStack() as resources:
-            self.enclosure = plan.runtime.open(Request(sandbox_id, plan.image, limits))
+            self.enclosure = plan.runtime.open(Request(sandbox_id, plan.image, plan.image_id, limits))
             resources.callback(self.enclosure.close)
             self.cgroup = self.enclosure.parent_cgroup.child(self.name).create()
             resources.callback(self.cgroup.remove)

@@ -95,7 +95,8 @@ class Docker:
     def _configuration(self, request: Request, lease: str) -> dict[str, Any]:
         limits = request.limits
         return {
-            "Image": self.checked_image(request.image),
+            # One for the pool may be made long after the name was looked up.
+            "Image": self.checked_image(request.image) if request.sandbox_id else request.image_id,
             "Entrypoint": ["/bin/sh", "-c", _KEEPER],
             "Cmd": [],
             # The image's own code: not root, who owns the protected files, nor the commands' user, who could kill it.

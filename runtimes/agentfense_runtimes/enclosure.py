@@ -86,6 +86,7 @@ class Enclosure:
 class Request(NamedTuple):
     sandbox_id: str
     image: str
+    image_id: str
     limits: Limits
 
 

@@ -91,7 +91,10 @@ class Guest:
                 scripts.fileno(),
             ]
             self._start_next_bash()
-            self.process = spawn(Program([BASH, "-c", _LOOP], env, layout.CHANNELS, streams, visible=False))
+            # With a socket for its input, bash would otherwise run ~/.bashrc, which commands can write.
+            self.process = spawn(
+                Program([BASH, "--norc", "-c", _LOOP], env, layout.CHANNELS, streams, visible=False)
+            )
             undo.pop_all()
 
     def wake(self) -> bool:

@@ -34,10 +34,19 @@ def plan_for(
     image_id: str,
     limits: Limits,
     workspace: Workspace,
+    hooks: Hooks,
     has_proxy: bool,
 ) -> Plan:
     links = frozenset(layout.linked_folders(workspace.policy.write_folders))
-    return Plan(runtime, image, image_id, limits, links, host.watch_for(workspace, is_full=False), has_proxy)
+    return Plan(
+        runtime,
+        image,
+        image_id,
+        limits,
+        links,
+        host.watch_for(workspace, may_fill_up=hooks.has_storage_quota),
+        has_proxy,
+    )
 
 
 class LiveSandbox:
@@ -80,6 +89,11 @@ class LiveSandbox:
 
     def has_processes(self) -> bool:
         return self._processes.count() > self._shells.idle_count()
+
+    def is_public_file(self, path: str) -> bool:
+        with self._admitted():
+            mode = self._enclosure.mode_of(path)
+        return stat.S_ISREG(mode) and bool(mode & stat.S_IROTH)
 
     def pids(self) -> set[int]:
         return self.cgroup.all_members().union(*(annex.pids() for annex in list(self._annexes)))

@@ -31,8 +31,8 @@ class Host:
     reaper: Reaper
     waiting: Waiting = field(default_factory=Waiting)
 
-    def watch_for(self, workspace: Workspace, *, is_full: bool) -> Watch:
-        if not self.use_gate or (workspace.policy.refuses_nothing and not is_full):
+    def watch_for(self, workspace: Workspace, *, may_fill_up: bool) -> Watch:
+        if not self.use_gate or (workspace.policy.refuses_nothing and not may_fill_up):
             return Watch.NOTHING
         return Watch.CHANGES_AND_READS if workspace.has_view_files else Watch.CHANGES
 
@@ -43,6 +43,8 @@ class Hooks:
 
     on_denial: Callable[[Denial], None] = lambda _: None
     is_full: Callable[[], bool] = lambda: False
+    has_storage_quota: bool = False
+    """Only the gate holds a process that is already running to that."""
 
 
 class Processes:
@@ -95,7 +97,9 @@ class Processes:
         """A lasting process, such as a session's shell, may be there still when the disk is full."""
         if self._workspace is None:
             return self._first_watch
-        return self._host.watch_for(self._workspace, is_full=is_lasting or self._hooks.is_full())
+        return self._host.watch_for(
+            self._workspace, may_fill_up=is_lasting or self._hooks.has_storage_quota or self._hooks.is_full()
+        )
 
     def new_cgroup(self) -> Cgroup:
         return self.cgroup.child(str(next(self._group_numbers))).create()

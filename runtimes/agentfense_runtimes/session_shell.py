@@ -36,10 +36,10 @@ _ROUNDS_OF_SIGNALS = ([_ABORT_SIGNAL], [signal.SIGCONT, _ABORT_SIGNAL], [signal.
 # Under `set -e`, a last `test -f x && y` ends no shell, but the status of the `.` around it would.
 _BASH_PRELUDE = (
     "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>/dev/null' RETURN\n"
-    "exec 250>&3 251>&4 3>&- 4>&-\n"
+    "exec 21>&3 22>&4 3>&- 4>&-\n"
 )
 # Opening the pipes by name costs two calls to the gate. Other shells have no descriptor to spare.
-_HELD_PIPES = ">&250 2>&251 250>&- 251>&-"
+_HELD_PIPES, _HIDE_HELD_PIPES = ">&21 2>&22", "21>&- 22>&-"
 # At its prompt, busybox takes a SIGCHLD for the end of input, and `ignoreeof` forgives only 50 in a row.
 # So after a command it waits in `read`, which uses up the first line of whatever is sent next.
 _SH_PRELUDE = "set -o ignoreeof\n"
@@ -120,7 +120,7 @@ class SessionShell:
         stdout, stderr = map(self._pipe_path, Stream)
         outputs = _HELD_PIPES if self._holds_pipes else f">|{stdout} 2>|{stderr}"
         self._send(
-            f"\n\\command . {self._script} </dev/null {outputs}; __status=$?\n",
+            f"\n\\command . {self._script} </dev/null {outputs} {_HIDE_HELD_PIPES * self._is_bash}; __status=$?\n",
             rest="" if self._is_bash else _SH_REST,
         )
 

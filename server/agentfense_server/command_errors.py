@@ -30,7 +30,7 @@ _NO_SPACE = re.compile("quota exceeded|no space left|EDQUOT|ENOSPC", re.IGNORECA
 _LINES_SEARCHED = 200
 _REFUSAL = re.compile("(?P<is_write>read-only file system)|permission denied", re.IGNORECASE)
 # A tool's own name comes first on its line, and is no path that it was refused.
-_ABSOLUTE_PATH = re.compile(r"(?<=[ '\"`\u2018])/[^\s'\"`\u2019:]+")
+_ABSOLUTE_PATH = re.compile(r"(?<=[ '\"`\u2018])/[^\s\0'\"`\u2019:]+")
 _END_OF_PATH = r"/?(?![\w/+@~-]|\.\w)"
 _END_OF_WORD = "/?(?:['\"`\u2019\u201d:]|$)"
 
@@ -123,15 +123,15 @@ def _needed(denials: list[Denial], granted_over: Policy | None) -> dict[str, tup
     return {name: tuple(items) for name, items in needed.items()}
 
 
-def denials_told_of(stderr: str) -> list[Denial]:
-    """For a command that had no gate: the paths outside the writable folders that the kernel refused it."""
+def denials_told_of(stderr: str, is_public_file: Callable[[str], bool]) -> list[Denial]:
+    """For a command that had no gate: the writes outside the writable folders that the kernel refused it."""
     denials = {}
     for line in stderr.splitlines()[-_LINES_SEARCHED:]:
         refusal, paths = _REFUSAL.search(line), _ABSOLUTE_PATH.findall(line[-4096:])
-        if refusal and paths and is_outside(path := posixpath.normpath(paths[-1])):
-            denials[path] = Denial(
-                "write" if refusal["is_write"] else "open", path, OUTSIDE_REASON, paths[-1]
-            )
+        if not (refusal and paths and is_outside(path := posixpath.normpath(paths[-1]))):
+            continue
+        if refusal["is_write"] or is_public_file(path):  # No read of that can have been refused.
+            denials[path] = Denial("write", path, OUTSIDE_REASON, paths[-1])
     return list(denials.values())
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 from agentfense_proto import sandbox_pb2 as pb
@@ -10,6 +10,7 @@ from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import OutputLimitError, SandboxError, SessionClosedError
 from agentfense_runtimes.execution import Execution, Interruption, Outcome
 from agentfense_runtimes.output_pipes import Stream
+from agentfense_runtimes.workspace.workspace import SandboxEndedError
 from agentfense_server.api import Call, wire_text
 from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, denials_told_of, error_for
 from agentfense_server.output_capture import Capture, fit, pause_for_dropped
@@ -107,10 +108,10 @@ class CommandRun:
             and not outcome.had_gate
             and self.sandbox.reports_denials
         ):
-            told = denials_told_of(captures[Stream.STDERR].end(OUTPUT_SEARCHED_BYTES))
-            for denial in told:
-                self.sandbox.on_denial(denial)
-            outcome = outcome._replace(denials=outcome.denials + told)
+            with suppress(SandboxError, SandboxEndedError):  # It has stopped meanwhile.
+                stderr = captures[Stream.STDERR].end(OUTPUT_SEARCHED_BYTES)
+                told = denials_told_of(stderr, lambda path: self.sandbox.running().is_public_file(path))
+                outcome = outcome._replace(denials=outcome.denials + told)
         error = error or self._error(outcome, execution.timeout, captures)
         self.sandbox.audit(
             "exit", exit_code=outcome.exit_code, seconds=round(outcome.seconds, 3), error=error and error.code

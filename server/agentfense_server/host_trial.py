@@ -64,7 +64,7 @@ def check_by_trial(host: Host, runtime: Runtime, folder: Path) -> None:
             closing(workspace),
             closing(
                 LiveSandbox(
-                    Berth(host, plan_for(host, runtime, "", "", limits, workspace, False), "trial"),
+                    Berth(host, plan_for(host, runtime, "", "", limits, workspace, Hooks(), False), "trial"),
                     PrivateFolders(folder, host.uid).mounts(),
                     workspace,
                     Hooks(),

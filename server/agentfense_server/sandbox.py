@@ -183,11 +183,21 @@ class Sandbox:
             self._halt(self._record.status)
         egress = self.egress(self.network_profile())
         disk, workspace = self.disk, self.workspace.mount()
+        has_quota = bool(self._around.quotas.limit(self.tenant, "max_storage"))
+        hooks = Hooks(
+            self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota, has_quota
+        )
         plan = plan_for(
-            self._host, self._runtime, self._record.image, image_id, self.limits, workspace, bool(egress)
+            self._host,
+            self._runtime,
+            self._record.image,
+            image_id,
+            self.limits,
+            workspace,
+            hooks,
+            bool(egress),
         )
         mounts = self.private_folders().mounts()
-        hooks = Hooks(self.on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota)
         live = LiveSandbox(self._around.pool.take(plan, self.id), mounts, workspace, hooks, egress)
         workspace.has_processes, workspace.on_incoming = live.has_processes, self.make_room_for_others
         disk.allow(DiskUse(), DiskUse())
@@ -234,7 +244,7 @@ class Sandbox:
     def audit(self, kind: str, /, **details: object) -> None:
         self._around.audit.record(kind, self.tenant, self.id, **details)
 
-    def on_denial(self, denial: Denial) -> None:
+    def _on_denial(self, denial: Denial) -> None:
         self._denials += 1
         self.audit(
             "denial", operation=denial.operation, path=denial.path, rule=denial.rule, reason=denial.reason
