@@ -40,7 +40,7 @@ class SandboxDisk:
         self.is_in_use: Callable[[], bool] = lambda: False
         self.pids: Callable[[], Iterable[int]] = tuple
         self.stop_writers: Callable[[], None] = lambda: None
-        self._folder, self._project = folder, project
+        self.folder, self._project = folder, project
         is_new = not folder.exists()
         folder.mkdir(exist_ok=True)
         self.has_quota = self._set_quota(is_new)
@@ -51,7 +51,7 @@ class SandboxDisk:
         if (limit := DiskUse(*map(min, self.limit.plus(more), self._own_limit.plus(most)))) != self.limit:
             self.limit = limit
             if self.has_quota:
-                kernel.limit_project(str(self._folder), self._project, *limit)
+                kernel.limit_project(str(self.folder), self._project, *limit)
 
     def may_be_over(self) -> bool:
         return (
@@ -74,7 +74,7 @@ class SandboxDisk:
     def measure(self) -> DiskUse:
         self.unmeasured, self.is_measured = DiskUse(), True
         if self.has_quota:
-            self.used = DiskUse(*kernel.project_use(str(self._folder), self._project))
+            self.used = DiskUse(*kernel.project_use(str(self.folder), self._project))
         else:
             self.used = DiskUse(self._du("--block-size=1"), self._du("--inodes")).plus(
                 self._open_but_removed()
@@ -83,7 +83,7 @@ class SandboxDisk:
 
     def _du(self, unit: str) -> int:
         """It copes with any depth, follows no link, and does not hold the GIL."""
-        command = ["du", "--summarize", "--one-file-system", unit, str(self._folder)]
+        command = ["du", "--summarize", "--one-file-system", unit, str(self.folder)]
         printed = subprocess.run(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=False
         ).stdout
@@ -103,9 +103,9 @@ class SandboxDisk:
 
     def _set_quota(self, is_new: bool) -> bool:
         """False where the file system has no project quotas, or the folder is from before it had."""
-        if not kernel.enforces_project_quotas(str(self._folder)):
+        if not kernel.enforces_project_quotas(str(self.folder)):
             return False
-        descriptor = os.open(self._folder, os.O_RDONLY)
+        descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             flags, extent, _, project, cow = _ATTRIBUTES.unpack(
                 fcntl.ioctl(descriptor, _GET_ATTRIBUTES, bytes(_ATTRIBUTES.size))
@@ -119,5 +119,5 @@ class SandboxDisk:
                 return False
         finally:
             os.close(descriptor)
-        kernel.limit_project(str(self._folder), self._project, *self.limit)
+        kernel.limit_project(str(self.folder), self._project, *self.limit)
         return True

@@ -21,22 +21,22 @@ _HAND_BACK_SECONDS = 600
 @contextmanager
 def granted_execution(sandbox: Sandbox, command: Command, spend: Callable[[], Grant]) -> Iterator[Execution]:
     """What it wrote is published as the block ends, and all that it started is gone."""
-    sharing = sandbox.tree.sharing
+    sharing = sandbox.space.tree.sharing
     with sandbox.command_under_way(), ExitStack() as parts:
         with sandbox.lock:
             live, profile = sandbox.running(), sandbox.network_profile()
             # One hold of the lock, so that it starts from the very files that were checked.
             with sharing.published():
                 grant = spend()
-                stored = sandbox.workspace.annex(
+                stored = sandbox.space.workspace.annex(
                     secrets.token_hex(4), RaisedPolicy(sandbox.policy, grant.levels)
                 )
-                parts.callback(_with_lock, sandbox, lambda: sandbox.workspace.close_annex(stored))
+                parts.callback(_with_lock, sandbox, lambda: sandbox.space.workspace.close_annex(stored))
                 workspace = stored.mount()
-                workspace.on_incoming = sandbox.make_room_for_others
+                workspace.on_incoming = sandbox.space.make_room_for_others
                 parts.enter_context(sharing.command_in(workspace))
                 workspace.reopen(grant.levels, sandbox.policy)
-            private = sandbox.private_folders()
+            private = sandbox.space.private_folders()
             with private.opened(layout.HOME) as sandboxs_home:
                 home = AnnexHome(stored.folder / "home", sandboxs_home, private.uid)
             annex = live.open_annex(

@@ -43,7 +43,7 @@ class Grants:
                 f"A grant opens from 1 to {MAX_TARGETS} hosts and paths", hint="Pass hosts=, write= or read=."
             )
         guarantees = _guarantees_digest(sandbox)
-        with _audited_refusal(sandbox), sandbox.tree.sharing.published():
+        with _audited_refusal(sandbox), sandbox.space.tree.sharing.published():
             _check_hosts(sandbox, hosts)
             written = [_checked_path(sandbox, path, Level.WRITE) for path in write]
             readable = [_checked_path(sandbox, path, Level.READ) for path in read]
@@ -98,13 +98,13 @@ def _check_hosts(sandbox: Sandbox, hosts: Sequence[str]) -> None:
 
 
 def _checked_path(sandbox: Sandbox, written: str, level: Level) -> str:
-    path, entries = codebase_files.in_workspace(sandbox.tree, written), sandbox.tree.entries
+    path, entries = codebase_files.in_workspace(sandbox.space.tree, written), sandbox.space.tree.entries
     decision = sandbox.policy.decide(path)
     if path and max(decision.level, decision.ask) < level:
         raise errors.GrantDeniedError(
             details=f"No grant opens {path!r} to {level.name.lower()}: {decision.reason}."
         )
-    if path and sandbox.is_isolated and level is Level.WRITE and decision.level < Level.READ:
+    if path and sandbox.space.is_isolated and level is Level.WRITE and decision.level < Level.READ:
         raise errors.GrantDeniedError(
             details=f"A change to {path!r} could not be reviewed, since it may not be read."
         )
@@ -139,7 +139,7 @@ def _guarantees_digest(sandbox: Sandbox) -> str:
 
 
 def _targets_digest(sandbox: Sandbox, targets: Iterable[str]) -> str:
-    entries = sandbox.tree.entries
+    entries = sandbox.space.tree.entries
 
     def facts(target: str) -> Iterator[object]:
         for ancestor in ancestors_of(target):

@@ -9,7 +9,7 @@ from pathlib import Path
 from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.codebase_pb2 import FileChunk, TreeChunk
 from agentfense_proto.common_pb2 import Empty
-from agentfense_server import codebase_files, requests
+from agentfense_server import codebase_files, sandbox_requests
 from agentfense_server.api import Call, wire_text
 from agentfense_server.branches import lineage
 from agentfense_server.changes import Change, ChangeSet
@@ -43,7 +43,7 @@ class ReviewService:
     def DownloadChanges(self, request: pb.ChangesRequest, _: Call) -> Iterator[TreeChunk]:
         """Since its start, committed or not: a local folder knows nothing of commits."""
         sandbox = self._sandboxes.get(request.sandbox_id)
-        head = sandbox.isolation().head
+        head = sandbox.space.isolation().head
         *_heads, pin = lineage(head)
         also = [codebase_files.normalised(head, os.fsdecode(each)) for each in request.even_if_unchanged]
         with head.sharing.published():
@@ -83,7 +83,7 @@ class ReviewService:
 
     def ForkSandbox(self, request: pb.ForkSandboxRequest, _: Call) -> pb.Sandbox:
         parent = self._sandboxes.get(request.sandbox_id)
-        record = requests.forked_sandbox(request, parent.record(), parent.policy)
+        record = sandbox_requests.forked_sandbox(request, parent.record(), parent.policy)
         with self._snapshots.for_fork(parent, request.snapshot_id) as snapshot:
             fork = self._sandboxes.create(record, snapshot)
         try:
@@ -95,8 +95,8 @@ class ReviewService:
     @contextmanager
     def _changes(self, request: pb.ChangesRequest) -> Iterator[tuple[Sandbox, ChangeSet]]:
         sandbox = self._sandboxes.get(request.sandbox_id)
-        with sandbox.isolation().head.sharing.published():
-            head, base, _ = sandbox.isolation()
+        with sandbox.space.isolation().head.sharing.published():
+            head, base, _ = sandbox.space.isolation()
             yield sandbox, ChangeSet(head, base, sandbox.policy, _paths(request))
 
 

@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
 
 from agentfense_policies.network import Profile
 from agentfense_policies.policy import Policy
 from agentfense_proto import common_pb2, sandbox_pb2
 from agentfense_proto.errors import (
-    NotIsolatedError,
     SandboxError,
     SandboxNotFoundError,
     SandboxNotRunningError,
@@ -21,26 +19,23 @@ from agentfense_proto.errors import (
 from agentfense_runtimes.berth import NotEmptyError
 from agentfense_runtimes.cgroups import KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.denial import Denial
-from agentfense_runtimes.disk import DiskUse, SandboxDisk
+from agentfense_runtimes.disk import DiskUse
 from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.execution import Execution, Interruption
 from agentfense_runtimes.live_sandbox import LiveSandbox, plan_for
 from agentfense_runtimes.network.proxy import Egress
-from agentfense_runtimes.private_folders import PrivateFolders
 from agentfense_runtimes.processes import Hooks, Host
 from agentfense_runtimes.session import Session
 from agentfense_runtimes.warm_pool import WarmPool
-from agentfense_runtimes.workspace.workspace import BLOCK_BYTES, SandboxEndedError, Workspace
+from agentfense_runtimes.workspace.workspace import SandboxEndedError, Workspace
 from agentfense_server.access.quotas import Quotas
 from agentfense_server.audit import Audit
-from agentfense_server.branches import lineage
 from agentfense_server.codebase import Codebase
-from agentfense_server.isolations import Isolation, Isolations
+from agentfense_server.isolations import Isolations
 from agentfense_server.named_commands import NamedCommands
 from agentfense_server.networks import Networks
-from agentfense_server.requests import is_isolated
-from agentfense_server.sandbox_files import SandboxFiles
-from agentfense_server.stored_workspace import Storage, StoredWorkspace
+from agentfense_server.sandbox_space import SandboxSpace
+from agentfense_server.stored_workspace import Storage
 
 log = logging.getLogger(__name__)
 
@@ -96,55 +91,31 @@ class Sandbox:
         self._is_over_storage_quota = False
         self.labels: Mapping[str, str] = dict(record.labels)
         self.limits = Limits(*(getattr(record.resources, name) for name in Limits._fields))
-        self.workspace = StoredWorkspace(around.storage, record.id, lambda: self.tree, policy, view)
-        self.is_isolated = is_isolated(record.labels)
         self.commands = NamedCommands()
         self.opening_session = threading.Lock()
         self._host, self._storage, self.policy = around.host, around.storage, policy
         self._runtime = around.runtimes[record.runtime]
-        self._files: SandboxFiles | None = None
-        self._private: PrivateFolders | None = None
         self._record = record
         """Replaced and never changed, so it can be read without the lock."""
         self._expires_ns = record.expires_at.ToNanoseconds() if record.HasField("expires_at") else None
-        self._folder = around.storage.sandboxes_folder / record.id
         self.lock = threading.RLock()
         self._running: tuple[LiveSandbox, Workspace] | None = None
         self._is_destroyed = False
+        self.space = SandboxSpace(
+            around.storage, around.isolations, record, codebase, policy, view, self.lock, self._check_exists
+        )
 
     @property
     def last_known_status(self) -> common_pb2.SandboxStatus:
         return self._record.status
-
-    @property
-    def tree(self) -> Codebase:
-        """Where its work is published: its codebase, or its own branch of that."""
-        return self.isolation().head if self.is_isolated else self.codebase
-
-    def isolation(self) -> Isolation:
-        """The codebase is pinned at the first use, which is usually the start."""
-        if not self.is_isolated:
-            raise NotIsolatedError(sandbox_id=self.id)
-        isolations = self._around.isolations
-        if isolation := isolations.of(self.codebase, self.id):
-            return isolation
-        with self.codebase.sharing.published():
-            self._check_exists()
-            return isolations.of(self.codebase, self.id) or isolations.isolate(self.id, self.codebase)
 
     def state_mark(self) -> object:
         """Two are equal only if no file can have changed between them."""
         workspace = self._running and self._running[1]
         if workspace and workspace.is_busy():
             return object()
-        trees = self.isolation()[:2] if self.is_isolated else (self.codebase,)
         last_command = workspace.last_command_end if workspace else self._record.stopped_at.ToNanoseconds()
-        return (
-            [each.generation for each in trees],
-            last_command,
-            self._private,
-            self._files.writes if self._files else 0,
-        )
+        return last_command, self.space.state_mark()
 
     @property
     def is_quarantined(self) -> bool:
@@ -182,7 +153,7 @@ class Sandbox:
         if self._quarantined:
             self._halt(self._record.status)
         egress = self.egress(self.network_profile())
-        disk, workspace = self.disk, self.workspace.mount()
+        disk, workspace = self.space.disk, self.space.workspace.mount()
         has_quota = bool(self._around.quotas.limit(self.tenant, "max_storage"))
         hooks = Hooks(
             self._on_denial, lambda: disk.exceeded is not None or self._is_over_storage_quota, has_quota
@@ -197,9 +168,9 @@ class Sandbox:
             hooks,
             bool(egress),
         )
-        mounts = self.private_folders().mounts()
+        mounts = self.space.private_folders().mounts()
         live = LiveSandbox(self._around.pool.take(plan, self.id), mounts, workspace, hooks, egress)
-        workspace.has_processes, workspace.on_incoming = live.has_processes, self.make_room_for_others
+        workspace.has_processes, workspace.on_incoming = live.has_processes, self.space.make_room_for_others
         disk.allow(DiskUse(), DiskUse())
         disk.is_in_use, disk.pids = workspace.is_busy, live.pids
         disk.stop_writers = lambda: live.kill_all(Interruption.DISK_LIMIT)
@@ -209,21 +180,6 @@ class Sandbox:
             RUNNING,
             live.guarantees | {"disk": f"{disk.limit.bytes} bytes and {disk.limit.files} files, {how}"},
         )
-
-    @cached_property
-    def disk(self) -> SandboxDisk:
-        """Needs the lock the first time."""
-        limit = DiskUse(self._record.resources.disk_bytes, self._record.resources.disk_files)
-        return SandboxDisk(self._folder, limit, project=int(self.id[-8:], 16) >> 2 | 1 << 30)
-
-    def make_room_for_others(self, size: int, count: int) -> None:
-        """Each version replaces the one before, so there is never more of them than the codebase holds."""
-        entries, stored = (
-            len(self.tree.entries),
-            sum(each.row.size for each in (self.codebase, *lineage(self.tree))),
-        )
-        most = DiskUse(stored + entries * BLOCK_BYTES, entries)
-        self.disk.allow(DiskUse(size, count), most)
 
     def network_profile(self) -> Profile | None:
         return self._around.networks.profile(self.tenant, self._record.network)
@@ -268,7 +224,7 @@ class Sandbox:
     def disk_limit_in_the_way(self) -> tuple[str, str] | None:
         if self._is_over_storage_quota:
             return "storage", str(self._around.quotas.limit(self.tenant, "max_storage"))
-        return self.disk.limit_in_the_way()
+        return self.space.disk.limit_in_the_way()
 
     def stop(self) -> sandbox_pb2.Sandbox:
         with self.lock:
@@ -281,7 +237,7 @@ class Sandbox:
             if self._is_destroyed:
                 return
             discard_changes = self._discards_changes = (
-                discard_changes or self.is_isolated or (self.awaits_destroy and self._discards_changes)
+                discard_changes or self.space.is_isolated or (self.awaits_destroy and self._discards_changes)
             )
             try:
                 self._end_processes()
@@ -290,11 +246,7 @@ class Sandbox:
             self._halt(self._status_at_rest(), discard_changes=discard_changes)
             self._storage.database.write("DELETE FROM sandboxes WHERE id = ?", self.id)
             self._is_destroyed = True
-            if self._private:
-                self._private.close()
-            with self.codebase.sharing.lock:
-                self._around.isolations.release(self.codebase, self.id)
-            self._storage.trash.discard(self._folder)
+            self.space.discard()
             self.audit("sandbox", status="destroyed")
 
     @contextmanager
@@ -318,34 +270,6 @@ class Sandbox:
             session = live.open_session(identifier, shell, env)
         return OpenedSession(session, self, shell or "/bin/sh", time.time_ns())
 
-    def files(self) -> SandboxFiles:
-        if (files := self._files) is None:
-            with self.lock:
-                self._check_exists()
-                check_room = partial(self._storage.disks.check_room, self.disk)
-                self._files = self._files or SandboxFiles(
-                    self.tree, self.policy, self.private_folders(), check_room
-                )
-                return self._files
-        return files
-
-    def private_folders(self) -> PrivateFolders:
-        """Needs the lock."""
-        self._check_exists()
-        if self._private is None:
-            self.disk.allow(
-                DiskUse(), DiskUse()
-            )  # Its folder must be under its quota before anything is in it.
-            origin = self.is_isolated and self.isolation().origin
-            beneath = self._around.isolations.folder_of(origin) if origin else None
-            self._private = PrivateFolders(self._folder, self._host.uid, beneath)
-        return self._private
-
-    def drop_private_folders(self) -> None:
-        self.private_folders().discard(self._storage.trash)
-        self._private = self._files = None
-        self.disk.is_measured = False
-
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Needs the lock. It is stopped inside the block, and afterwards runs again if it did."""
@@ -356,10 +280,6 @@ class Sandbox:
         finally:
             if was_running:
                 self.start()
-
-    def publish_finished(self) -> None:
-        if self.workspace.view:
-            self.tree.sharing.publish_finished()
 
     def why_not_running(self) -> SandboxError:
         with self.lock:  # Lets a stop or destroy that is under way finish.
@@ -375,9 +295,9 @@ class Sandbox:
             raise self.why_not_running()
         live, workspace = running
         try:
-            with self.tree.sharing.command_in(workspace):
+            with self.space.tree.sharing.command_in(workspace):
                 self._is_over_storage_quota = self._around.is_over_storage_quota(self.tenant)
-                self._storage.disks.before_command(self.disk)
+                self._storage.disks.before_command(self.space.disk)
                 yield live
         except SandboxEndedError:
             raise self.why_not_running() from None
@@ -395,7 +315,7 @@ class Sandbox:
         finally:
             if not self._quarantined and (status != self._record.status or self._record.quarantined):
                 self._save(status)
-        self.workspace.unmount(discard_changes=discard_changes)
+        self.space.workspace.unmount(discard_changes=discard_changes)
 
     def _end_processes(self) -> None:
         running, self._running = self._running, None

@@ -18,19 +18,19 @@ class SandboxFileService:
         self._sandboxes = sandboxes
 
     def ReadSandboxFile(self, request: pb.SandboxPathRequest, _: Call) -> Iterator[FileChunk]:
-        return file_chunks(self._sandboxes.get(request.sandbox_id).files().open_file(request.path))
+        return file_chunks(self._sandboxes.get(request.sandbox_id).space.files().open_file(request.path))
 
     def ReadSandboxTree(self, request: pb.SandboxPathRequest, _: Call) -> Iterator[TreeChunk]:
-        files = self._sandboxes.get(request.sandbox_id).files()
+        files = self._sandboxes.get(request.sandbox_id).space.files()
         return tree_chunks(*files.listing(request.path, recursive=True), files.open_listed)
 
     def WriteSandboxFile(self, chunks: Iterator[pb.SandboxFileChunk], _: Call) -> Empty:
         first = next(chunks, pb.SandboxFileChunk())
         data = (chunk.data for chunk in itertools.chain([first], chunks))
         mode = first.mode if first.HasField("mode") else None
-        self._sandboxes.get(first.sandbox_id).files().write(first.path, data, first.total_size, mode)
+        self._sandboxes.get(first.sandbox_id).space.files().write(first.path, data, first.total_size, mode)
         return Empty()
 
     def ListSandboxFiles(self, request: pb.SandboxPathRequest, _: Call) -> ListFilesResponse:
-        files = self._sandboxes.get(request.sandbox_id).files()
+        files = self._sandboxes.get(request.sandbox_id).space.files()
         return listing_message(files.listing(request.path, recursive=request.recursive)[1])

@@ -14,7 +14,7 @@ from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.errors import SessionClosedError
 from agentfense_runtimes.command import Command
 from agentfense_runtimes.execution import Execution
-from agentfense_server import requests
+from agentfense_server import requests, sandbox_requests
 from agentfense_server.annex import granted_execution
 from agentfense_server.api import Call
 from agentfense_server.command_run import CommandRun
@@ -37,7 +37,9 @@ class SandboxService:
         self._sandboxes, self._config, self._presets = sandboxes, config, presets
 
     def CreateSandbox(self, request: pb.CreateSandboxRequest, _: Call) -> pb.Sandbox:
-        return self._sandboxes.create(requests.new_sandbox(request, self._config, self._presets)).record()
+        return self._sandboxes.create(
+            sandbox_requests.new_sandbox(request, self._config, self._presets)
+        ).record()
 
     def GetSandbox(self, request: pb.GetSandboxRequest, _: Call) -> pb.Sandbox:
         return self._sandboxes.get(request.sandbox_id).record()
@@ -133,7 +135,9 @@ class SandboxService:
     def ListPresets(self, _: common_pb2.Empty, __: Call) -> pb.ListPresetsResponse:
         return pb.ListPresetsResponse(
             presets=[
-                pb.Preset(name=name, permissions=map(requests.rule_message, self._presets.rules(name)))
+                pb.Preset(
+                    name=name, permissions=map(sandbox_requests.rule_message, self._presets.rules(name))
+                )
                 for name in self._presets.names()
             ]
         )
@@ -172,7 +176,7 @@ class SandboxService:
         begin: Callable[[], AbstractContextManager[Execution]],
         context: Call | None,
     ) -> CommandRun:
-        on_denial = sandbox.labels.get(requests.ON_DENIAL_LABEL, self._config.exec.on_denial)
+        on_denial = sandbox.labels.get(sandbox_requests.ON_DENIAL_LABEL, self._config.exec.on_denial)
         limit = requests.output_limit(request.exact) if request.HasField("exact") else None
         return CommandRun(sandbox, request.command, begin, context, on_denial == "error", limit)
 

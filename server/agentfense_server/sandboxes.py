@@ -18,8 +18,8 @@ from agentfense_runtimes.workspace.records import FOLDER
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
 from agentfense_server.isolations import Snapshot
-from agentfense_server.requests import NETWORK_LABEL, policy_of
 from agentfense_server.sandbox import OpenedSession, Sandbox, Surroundings
+from agentfense_server.sandbox_requests import NETWORK_LABEL, policy_of
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +45,11 @@ class Sandboxes:
         for folder in storage.sandboxes_folder.iterdir():  # A crash may have come in the middle of a destroy.
             if folder.name not in self._by_id:
                 storage.trash.discard(folder)
-        storage.views.discard_all_but({sandbox.workspace.view for sandbox in self._by_id.values()})
+        storage.views.discard_all_but({sandbox.space.workspace.view for sandbox in self._by_id.values()})
         # After a crash, stopping publishes what was written. All mount first, as they may share a view.
         _for_each(
-            [each for each in self._by_id.values() if each.workspace.view],
-            lambda each: each.workspace.mount(),
+            [each for each in self._by_id.values() if each.space.workspace.view],
+            lambda each: each.space.workspace.mount(),
         )
         self.stop_all()
 
@@ -170,9 +170,11 @@ class Sandboxes:
         )
         _for_each([sandbox for sandbox in self.all() if sandbox.is_quarantined], Sandbox.stop)
         one_for_each_tree = {
-            each.id if each.is_isolated else each.codebase: each for each in self.all() if each.workspace.view
+            each.id if each.space.is_isolated else each.codebase: each
+            for each in self.all()
+            if each.space.workspace.view
         }
-        _for_each(one_for_each_tree.values(), Sandbox.publish_finished)
+        _for_each(one_for_each_tree.values(), lambda each: each.space.publish_finished())
 
     def stop_all(self) -> None:
         with ThreadPoolExecutor(8) as threads:  # A container takes a while to go.

@@ -64,7 +64,7 @@ class Snapshots:
             if snapshot_id:
                 yield self.get(sandbox, snapshot_id)
                 return
-            with sandbox.tree.sharing.published():
+            with sandbox.space.tree.sharing.published():
                 latest, known = self._latest.get(sandbox), self._isolations.snapshots(sandbox.codebase)
                 if latest and latest.snapshot_id in known and latest.state == sandbox.state_mark():
                     yield known[latest.snapshot_id]
@@ -82,13 +82,13 @@ class Snapshots:
 
     def restore(self, sandbox: Sandbox, snapshot_id: str) -> None:
         with sandbox.lock:
-            isolation, snapshot = sandbox.isolation(), self.get(sandbox, snapshot_id)
+            isolation, snapshot = sandbox.space.isolation(), self.get(sandbox, snapshot_id)
             with sandbox.paused(), sandbox.codebase.sharing.lock:
                 head = isolation.head
                 head.commit(
                     {}, sandbox_id=sandbox.id, copies={head: branches.differences(head, snapshot.head)}
                 )
-                sandbox.drop_private_folders()
+                sandbox.space.drop_private_folders()
                 self._isolations.save(sandbox.id, isolation._replace(origin=snapshot.id))
                 self._isolations.remove_unneeded(sandbox.codebase)
         sandbox.audit("snapshot", status="restored", id=snapshot_id)
@@ -97,27 +97,29 @@ class Snapshots:
         codebase, folder, private = (
             sandbox.codebase,
             self._isolations.folder_of(snapshot_id),
-            sandbox.private_folders(),
+            sandbox.space.private_folders(),
         )
-        with sandbox.tree.sharing.published():
+        with sandbox.space.tree.sharing.published():
             state = sandbox.state_mark()
-            if sandbox.is_isolated:
-                codebase.check_room_for(sandbox.tree.row.size)
-                head, base = (branches.frozen_copy(each, sandbox.id) for each in sandbox.isolation()[:2])
+            if sandbox.space.is_isolated:
+                codebase.check_room_for(sandbox.space.tree.row.size)
+                head, base = (
+                    branches.frozen_copy(each, sandbox.id) for each in sandbox.space.isolation()[:2]
+                )
             else:
                 head = base = branches.pin(codebase)
             snapshot = Snapshot(snapshot_id, sandbox.id, head, base, time.time_ns(), DiskUse())
             self._isolations.hold(snapshot)
 
         origin = self._isolations.snapshots(codebase).get(
-            sandbox.isolation().origin if sandbox.is_isolated else ""
+            sandbox.space.isolation().origin if sandbox.space.is_isolated else ""
         )
         # What it got from its parent does not count, but a restore must not raise its limit.
         inherited = origin.private_use if origin and origin.sandbox_id != sandbox.id else DiskUse()
 
         def check_room(use: DiskUse, more_bytes: int) -> None:
             self._storage.disks.check_free(more_bytes)
-            if passed := sandbox.disk.limit_passed_by(
+            if passed := sandbox.space.disk.limit_passed_by(
                 used_by_others.plus(use).plus(DiskUse(-inherited.bytes, -inherited.files))
             ):
                 hint = "The /tmp and $HOME of all its snapshots must fit that. Delete snapshots or files."
