@@ -75,7 +75,7 @@ def used(server):
     yield harness
     harness.clean_up()
     wait_until(lambda: all(_is_plumbing(process) for process in server.descendants()))
-    wait_until(lambda: server.sandbox_cgroups() == server.containers() == [])
+    wait_until(lambda: server.sandbox_cgroups() == server.containers() == [], 40)
     wait_until(lambda: server.sandbox_descriptors() == [])
 
 

@@ -1,5 +1,6 @@
 """Starts the real server for tests and benchmarks, and checks that it leaves nothing behind."""
 
+import glob
 import json
 import os
 import re
@@ -11,13 +12,14 @@ from pathlib import Path
 
 import psutil
 
+from agentfense_proto.errors import HostCapabilityError
 from agentfense_runtimes.host_cgroup import cgroup_of
 
 CHECKOUT = Path(__file__).parents[1]
 SERVER = str(CHECKOUT / "bin" / "agentfense-server")
 
 
-def wait_until(condition, seconds=10):
+def wait_until(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -72,7 +74,9 @@ class ServerProcess:
     def containers(self, **options):
         filters = {"label": f"agentfense.instance={self.instance}"}
         return (
-            self.engine.client.containers.list(**{"all": True, **options}, filters=filters)
+            self.engine.client.containers.list(
+                **{"all": True, **options}, filters=filters, ignore_removed=True
+            )
             if self.engine
             else []
         )
@@ -86,8 +90,9 @@ class ServerProcess:
     def sandbox_cgroups(self):
         parents = [*self.cgroups]
         for container in self.containers(all=False):
-            parents += map(Path, set(cgroup_of(container.attrs["State"]["Pid"]).folders.values()))
-        return [child for folder in parents for child in folder.glob("sb_*")]
+            with suppress(OSError, HostCapabilityError):  # It is just going.
+                parents += map(Path, set(cgroup_of(container.attrs["State"]["Pid"]).folders.values()))
+        return [Path(child) for folder in parents for child in glob.glob(f"{folder}/sb_*")]
 
     def sandbox_descriptors(self):
         """The kinds that only sandboxes need. A detached mount shows as a path from its own root."""

@@ -170,6 +170,20 @@ def test_a_power_cut_tears_nothing_and_keeps_all_but_the_last_second(small_disk,
     assert recovered.client.exec(sandbox.id, "cat made").stdout == "published"
 
 
+def test_a_power_cut_spares_pins_and_snapshots(small_disk, own_server):
+    server = own_server(data=small_disk)
+    sandbox = Harness(server).own_sandbox(dict.fromkeys(PATHS, "old"), isolated=True)
+    sandbox.run("echo -n mine | tee x ~/h")
+    snapshot = sandbox.snapshot()
+    for path in PATHS:
+        sandbox.client.upload_file(sandbox.codebase_id, path, b"new")
+    with (server.data / "agentfense.db-wal").open("rb") as log:
+        os.fsync(log.fileno())
+    cut_the_power(server, small_disk)
+    fork = af.Sandbox.connect(sandbox.id, server.endpoint).fork(snapshot)
+    assert fork.run(f"cat ~/h {' '.join(PATHS)}").stdout == "mine" * 2 + "old" * 5
+
+
 def test_work_that_nobody_looks_at_is_stored_before_long(small_disk, own_server):
     server = own_server({"sandbox": {"cleanup_interval": "100ms"}}, data=small_disk)
     harness = Harness(server)

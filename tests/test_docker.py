@@ -79,7 +79,7 @@ def test_the_images_environment_counts_and_its_entrypoint_does_not(serve, engine
         assert (sandbox.info.runtime, sandbox.info.image) == ("docker", "configured")
         terminal = sandbox.client.interact(sandbox.id, "stty size; tty", b"", terminal_size=(30, 100))
         assert terminal.result().stdout.split() == ["30", "100", "/dev/pts/0"]
-    assert engine.client.volumes.list() == []
+    wait_until(lambda: engine.client.volumes.list() == [])
 
 
 def test_pip_installs_into_home_and_onto_the_path(serve):

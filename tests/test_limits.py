@@ -16,7 +16,7 @@ def limits_in_force(harness, sandbox):
     files = [
         file
         for group in harness.server.sandbox_cgroups()
-        if group.name == sandbox.id
+        if group.name.startswith(sandbox.id)
         for file in group.iterdir()
     ]
     wanted = ("memory.max", "memory.limit_in_bytes", "memory.swap.max", "memory.memsw.limit_in_bytes")

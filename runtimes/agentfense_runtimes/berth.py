@@ -17,6 +17,7 @@ from agentfense_runtimes.enclosure import Request, Runtime
 from agentfense_runtimes.execution import KILLED
 from agentfense_runtimes.gate.calls import Watch
 from agentfense_runtimes.guarantees import checked_guarantees
+from agentfense_runtimes.guest import guest_programs
 from agentfense_runtimes.launcher import KilledAtLaunchError, Mount
 from agentfense_runtimes.network.proxy import proxy_environment
 from agentfense_runtimes.processes import Host, Processes
@@ -121,8 +122,15 @@ class Berth:
         )
         try:
             mounts = [Mount(self.channels.mount, layout.CHANNELS), Mount(shared, layout.SHARED_MEMORY)]
+            programs = (
+                guest_programs(self.enclosure.environment) if self.enclosure.has_trusted_programs else {}
+            )
             self.host.launcher.furnish(
-                self.enclosure.pidfd, self.enclosure.read_only, mounts, _ipc_settings(self.plan.limits)
+                self.enclosure.pidfd,
+                self.enclosure.read_only,
+                mounts,
+                _ipc_settings(self.plan.limits),
+                programs,
             )
         finally:
             os.close(shared)

@@ -23,15 +23,6 @@ class Channels:
         with open(self._open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
             file.write(content)
 
-    def install(self, name: str, script: bytes) -> None:
-        """Only the first call writes it, since it may be running."""
-        with (
-            suppress(FileExistsError),
-            open(self._open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as file,
-        ):
-            os.fchmod(file.fileno(), 0o755)
-            file.write(script)
-
     def make_pipe(self, path: str) -> tuple[int, int]:
         self.remove(path)
         os.mkfifo(os.path.basename(path), 0o600, dir_fd=self.mount)

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -24,6 +25,7 @@ _LEASE_LABEL = "agentfense.lease"
 
 # The container's pid 1. `wait` reaps orphans, and the end of its input, when the server dies, ends it.
 _KEEPER = "exec 3<&0; read -r _ <&3 & wait $!"
+_REMOVAL_PAUSES = (0.1, 0.5, 2, 0)
 _KEEPER_PIDS = 16  # runc itself needs some threads as it starts.
 
 
@@ -152,11 +154,18 @@ class Docker:
         return enclosure
 
     def _remove(self, identifier: str) -> None:
-        try:
-            with self._engine.calls() as api, suppress(NotFound):
-                api.remove_container(identifier, v=True, force=True)
-        except (SandboxError, APIError):
-            self._may_have_leftovers = True
+        """The engine may refuse while it is still dealing with the container's exit."""
+        for pause in _REMOVAL_PAUSES:
+            try:
+                with self._engine.calls() as api, suppress(NotFound):
+                    api.remove_container(identifier, v=True, force=True)
+                return
+            except APIError as error:
+                log.info("Docker did not remove %s: %s", identifier[:12], error.explanation)
+                time.sleep(pause)
+            except SandboxError:
+                break
+        self._may_have_leftovers = True
 
 
 def _check_is_here(pid: int, container_id: str) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from agentfense_runtimes import layout
-from agentfense_runtimes.channels import Channels
 from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.enclosure import BASH
 from agentfense_runtimes.launcher import Program
@@ -25,7 +24,8 @@ def waiting_bash(descriptor: int) -> str:
     """The script of a bash that runs what comes on the descriptor, up to a NUL."""
     return (
         f"IFS= read -r -d '' BASH_EXECUTION_STRING <&{descriptor} || exit 126; exec {descriptor}<&-; "
-        f"cd {layout.WORKSPACE} || exit 126; unset OLDPWD; "  # It may have been started before that was mounted.
+        # It may have been started before that was mounted.
+        f"cd {layout.WORKSPACE} || exit 126; unset OLDPWD; "
         'SECONDS=0; eval -- "$BASH_EXECUTION_STRING"'
     )
 
@@ -44,6 +44,11 @@ while read -r _; do
 done
 """
 _NOTHING_UNREAD = bytes(4)
+
+
+def guest_programs(env: Mapping[str, str]) -> dict[str, str]:
+    """What must be in a sandbox before its first guest, by path."""
+    return {f"{layout.CHANNELS}/{_SCRIPT}": f"PATH={shlex.quote(env['PATH'])}; {waiting_bash(5)}\n"}
 
 
 def guest_script(command: str, env: Mapping[str, str], workdir: str) -> str:
@@ -68,13 +73,11 @@ class Guest:
         spawn: Spawn,
         uid: int,
         env: Mapping[str, str],
-        channels: Channels,
         on_idle: Callable[["Guest"], bool],
     ) -> None:
         self.script = b""
         self._on_idle = on_idle
         self._reusable = False
-        channels.install(_SCRIPT, f"PATH={shlex.quote(env['PATH'])}; {waiting_bash(5)}\n".encode())
         with ExitStack() as undo, ExitStack() as theirs:
             self.pipes = OutputPipes(uid)
             undo.callback(self.pipes.close)

@@ -66,13 +66,22 @@ class Launcher:
         self._process.wait()
 
     def furnish(
-        self, sandbox: int, read_only: list[str], mounts: Sequence[Mount], ipc_settings: dict[str, str]
+        self,
+        sandbox: int,
+        read_only: list[str],
+        mounts: Sequence[Mount],
+        ipc_settings: dict[str, str],
+        programs: dict[str, str],
     ) -> None:
-        """Attaches detached mounts inside the sandbox whose first process has the pidfd `sandbox`."""
+        """Attaches detached mounts inside the sandbox whose first process has the pidfd `sandbox`.
+
+        It also writes `programs` there. A child of the server could hold one open, and it would then not run.
+        """
         arguments = {
             "mounts": [(mount.target, mount.subfolder) for mount in mounts],
             "ipc_settings": ipc_settings,
             "read_only": read_only,
+            "programs": programs,
         }
         with self._ask(b"furnish", arguments, [sandbox, *(mount.descriptor for mount in mounts)]) as channel:
             kind, value, _ = _receive(channel)

@@ -145,6 +145,9 @@ class _Launcher:
                         kernel.attach_mount(part, target)
                     finally:
                         os.close(part)
+            for path, text in request["programs"].items():
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755), "wb") as program:
+                    program.write(text.encode())
             self._return_to_own(kernel.CLONE_NEWNS)
             for name, value in request["ipc_settings"].items():
                 _write(f"/proc/sys/kernel/{name}", value.encode())

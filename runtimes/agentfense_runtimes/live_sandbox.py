@@ -61,12 +61,8 @@ class LiveSandbox:
         """It takes the berth over, also if it fails."""
         self._berth, self._host, self._hooks = berth, berth.host, hooks
         self._enclosure, self._processes, self._shells = berth.enclosure, berth.processes, berth.shells
-        self.cgroup, self.name, self.has_ended, self._admitted = (
-            berth.cgroup,
-            berth.name,
-            berth.has_ended,
-            berth.admitted,
-        )
+        self.cgroup, self.name = berth.cgroup, berth.name
+        self.has_ended, self._admitted = berth.has_ended, berth.admitted
         self.pidfd = berth.enclosure.pidfd
         self._annexes: set[LiveSandbox] = set()
         self._executions: set[Execution] = set()
@@ -194,7 +190,7 @@ class LiveSandbox:
                     os.mkdir(posixpath.basename(target), dir_fd=self._berth.channels.mount)
                 mounts.append(Mount(new_mount(), target))
                 descriptors.callback(os.close, mounts[-1].descriptor)
-            self._host.launcher.furnish(self.pidfd, [], mounts, {})
+            self._host.launcher.furnish(self.pidfd, [], mounts, {}, {})
 
     def _execute(
         self, shell: Shell, timeout: float, measure: bool, afterwards: Callable[[], None]

@@ -44,9 +44,8 @@ class OutputPipes:
             with suppress(BlockingIOError):
                 data = os.read(reader, _LARGEST_PIPE)
                 chunks.append((self.readers[reader], data))
-                if (
-                    len(data) == _DEFAULT_PIPE
-                ):  # It was full. Larger messages carry a flood several times as fast.
+                if len(data) == _DEFAULT_PIPE:
+                    # It was full. Larger messages carry a flood several times as fast.
                     with suppress(OSError):
                         fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _LARGEST_PIPE)
         return chunks

@@ -178,9 +178,8 @@ class SessionShell:
         self._token = secrets.token_hex(8)
         # A shell reads this a byte at a time. Only bash can keep a function from being changed.
         report = "" if self._is_bash else f"{_report_function(rest)}; "
-        with suppress(
-            BlockingIOError, ConnectionError
-        ):  # It has exited or hangs, and the caller will see which.
+        with suppress(BlockingIOError, ConnectionError):
+            # It has exited or hangs, and the caller will see which.
             self._control.sendall(f'{lines}{report}__report {self._token} "${{__status:-0}}" && :\n'.encode())
 
     def _await_report(self, seconds: float) -> bool:

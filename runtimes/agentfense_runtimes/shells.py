@@ -51,13 +51,11 @@ class Shells:
         for shell in list(self._idle):
             self._dismiss(shell)
 
-    def prepare(self, *, is_second: bool = False) -> None:
-        """Starts a shell for the next command, unless one waits."""
-        with (
-            suppress(Exception),
-            self._admitted(),
-        ):  # That command would meet the same failure, and report it.
-            if len(self._idle) <= is_second < self._max_idle and self._enclosure.shell == BASH:
+    def prepare(self, wanted: int = 1) -> None:
+        """Starts a shell for the next command, unless that many wait."""
+        # That command would meet the same failure, and report it.
+        with suppress(Exception), self._admitted():
+            if len(self._idle) < wanted <= self._max_idle and self._enclosure.shell == BASH:
                 watch = self._processes.watch()
                 self._idle[shell := self._new_shell(watch)] = watch
                 if self._processes.is_occupied:  # A berth in the pool keeps its own.
@@ -102,7 +100,7 @@ class Shells:
         if not self._enclosure.has_trusted_programs:
             threading.Thread(target=self.prepare, name="spare", daemon=True).start()
         elif self._is_in_a_burst():
-            threading.Thread(target=partial(self.prepare, is_second=True), name="guest", daemon=True).start()
+            threading.Thread(target=self.prepare, args=[2], name="guest", daemon=True).start()
         for shell in list(self._idle):  # The one that has waited longest is the likeliest to be ready.
             if (its_watch := self._take(shell)) is watch and shell.wake():
                 shell.process.gate.take_denials()  # Refused connections that had no known owner.
@@ -123,7 +121,7 @@ class Shells:
     def _new_shell(self, watch: Watch) -> Guest | Spare:
         spawn, uid, env = self._processes.spawn, self._processes.uid, self._enclosure.environment
         if self._enclosure.has_trusted_programs:
-            return Guest(spawn, uid, env, self._channels, lambda idle: self._keep(idle, watch))
+            return Guest(spawn, uid, env, lambda idle: self._keep(idle, watch))
         return Spare(spawn, uid, env)
 
     def _keep(self, guest: Guest, watch: Watch) -> bool:

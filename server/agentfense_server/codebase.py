@@ -108,9 +108,8 @@ class Codebase(StoredTree):
             unused = {
                 entry.blob for tree, rows in plans.items() for path in rows if (entry := tree.own.get(path))
             }
-            if (
-                self.parent
-            ):  # Nothing of a branch may show in its codebase, so there the later write simply wins.
+            # Nothing of a branch may show in its codebase, so there the later write simply wins.
+            if self.parent:
                 unused |= {entry.blob for path, _, entry in kept if entry and entry != self.entries.get(path)}
                 kept = []
             unused -= {each.entry.blob for each in kept if each.entry}

@@ -142,9 +142,8 @@ class Conversation:
         path, authority = b"/" + (url["path"] or b"").removeprefix(b"/"), url["authority"]
         if added:
             authority = authority.removesuffix(b":80")
-        elif (
-            link.dialled.route
-        ):  # It gets the spelling that was checked, and so cannot read another host in it.
+        elif link.dialled.route:
+            # It gets the spelling that was checked, and so cannot read another host in it.
             added = proxy_headers(link.dialled.route)
             path = b"http://" + str(target).removesuffix(":80").encode() + path
         # A Host that differs from the URL would pick another site on the same address.
@@ -169,9 +168,8 @@ class Conversation:
                 self._unread = pass_body(request, near, far, link.outward)
                 was_sent.set()
             except (OSError, h11.ProtocolError):
-                with suppress(
-                    OSError
-                ):  # It then knows that no more will come, and what it has said can be read.
+                with suppress(OSError):
+                    # It then knows that no more will come, and what it has said can be read.
                     socket.socket.shutdown(link.dialled.socket, socket.SHUT_WR)
 
         # Two threads may not use one TLS connection.
