@@ -77,7 +77,9 @@ class Execution:
         sandbox_cgroup: Cgroup,
         sandbox_has_ended: Callable[[], bool],
         on_end: Callable[["Execution"], None],
+        refused_before_launch: int | None,
     ) -> None:
+        """A launch is already running, in a new cgroup, and may have met a limit by now."""
         self.timeout = timeout
         self.outcome: Outcome | None = None
         self._shell = shell
@@ -87,7 +89,9 @@ class Execution:
         self._lock = threading.Lock()
         self._last_chunks: list[Chunk] = []
         self._cgroup = shell.process.cgroups[-1]
-        self._counters_before = self._counters()
+        self._counters_before = (
+            self._counters() if refused_before_launch is None else _Counters(0, refused_before_launch)
+        )
         self._started = time.monotonic()
         self._interrupted = os.eventfd(0)
         self._poll = poller(*shell.pipes.readers, *shell.status_descriptors(), self._interrupted)

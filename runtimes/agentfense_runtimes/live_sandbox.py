@@ -17,6 +17,7 @@ from agentfense_runtimes.command import Command
 from agentfense_runtimes.enclosure import Runtime
 from agentfense_runtimes.execution import Execution, Interruption, Shell
 from agentfense_runtimes.gate.calls import Watch
+from agentfense_runtimes.launch import Launch
 from agentfense_runtimes.launcher import Mount
 from agentfense_runtimes.network.namespace import connect_inside
 from agentfense_runtimes.network.proxy import Egress, Proxy
@@ -44,7 +45,7 @@ def plan_for(
         image_id,
         limits,
         links,
-        host.watch_for(workspace, may_fill_up=hooks.has_storage_quota),
+        host.watch_for(workspace, needs_gate=hooks.has_storage_quota),
         has_proxy,
     )
 
@@ -129,15 +130,23 @@ class LiveSandbox:
     def run(self, command: Command) -> Execution:
         with self._admitted(), ExitStack() as afterwards:
             workdir = self._checked_workdir(command.workdir)
+            refused = self.cgroup.refused_forks() if self.cgroup.unified else 0
             shell = self._shells.for_command(command, workdir, afterwards)
-            return self._execute(shell, command.timeout, command.measure, afterwards.pop_all().close)
+            return self._execute(
+                shell,
+                command.timeout,
+                command.measure,
+                afterwards.pop_all().close,
+                refused if isinstance(shell, Launch) else None,
+            )
 
     def open_session(self, identifier: str, program: str, env: Mapping[str, str]) -> Session:
         with self._admitted():
             found = self._find_shell(program)
             env = {**self._enclosure.environment, **env}
+            # It may still be there when the disk is full.
             shell = SessionShell(
-                partial(self._processes.spawn, is_lasting=True),
+                partial(self._processes.spawn, keep_gate=True),
                 self._host.uid,
                 found,
                 env,
@@ -193,7 +202,12 @@ class LiveSandbox:
             self._host.launcher.furnish(self.pidfd, [], mounts, {}, {})
 
     def _execute(
-        self, shell: Shell, timeout: float, measure: bool, afterwards: Callable[[], None]
+        self,
+        shell: Shell,
+        timeout: float,
+        measure: bool,
+        afterwards: Callable[[], None],
+        refused_before_launch: int | None = None,
     ) -> Execution:
         def on_end(execution: Execution) -> None:
             afterwards()
@@ -207,6 +221,7 @@ class LiveSandbox:
                 sandbox_cgroup=self.cgroup,
                 sandbox_has_ended=self.has_ended,
                 on_end=on_end,
+                refused_before_launch=refused_before_launch,
             )
         except BaseException:
             shell.kill_leftovers()

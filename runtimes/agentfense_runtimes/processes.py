@@ -31,8 +31,8 @@ class Host:
     reaper: Reaper
     waiting: Waiting = field(default_factory=Waiting)
 
-    def watch_for(self, workspace: Workspace, *, may_fill_up: bool) -> Watch:
-        if not self.use_gate or (workspace.policy.refuses_nothing and not may_fill_up):
+    def watch_for(self, workspace: Workspace, *, needs_gate: bool) -> Watch:
+        if not self.use_gate or (workspace.policy.refuses_nothing and not needs_gate):
             return Watch.NOTHING
         return Watch.CHANGES_AND_READS if workspace.has_view_files else Watch.CHANGES
 
@@ -93,18 +93,17 @@ class Processes:
         if not processes:
             self._hooks.on_denial(denial)
 
-    def watch(self, *, is_lasting: bool = False) -> Watch:
-        """A lasting process, such as a session's shell, may be there still when the disk is full."""
+    def watch(self, *, keep_gate: bool = False) -> Watch:
         if self._workspace is None:
             return self._first_watch
         return self._host.watch_for(
-            self._workspace, may_fill_up=is_lasting or self._hooks.has_storage_quota or self._hooks.is_full()
+            self._workspace, needs_gate=keep_gate or self._hooks.has_storage_quota or self._hooks.is_full()
         )
 
     def new_cgroup(self) -> Cgroup:
         return self.cgroup.child(str(next(self._group_numbers))).create()
 
-    def spawn(self, program: Program, *, is_lasting: bool = False) -> Confined:
+    def spawn(self, program: Program, *, keep_gate: bool = False) -> Confined:
         with ExitStack() as undo:
             cgroup = self.new_cgroup()
             undo.callback(cgroup.remove)
@@ -114,7 +113,7 @@ class Processes:
                 uid=self._host.uid,
                 cgroup_files=cgroup.entry_files() + self.enclosure.other_cgroup_files,
                 security_label=self.enclosure.security_label,
-                syscall_filter=syscall_filter.program(watch := self.watch(is_lasting=is_lasting)),
+                syscall_filter=syscall_filter.program(watch := self.watch(keep_gate=keep_gate)),
             )
             gate = Listener(
                 launched.listener, self._judge, lambda denial: self._hooks.on_denial(denial), self._cpu_share

@@ -82,7 +82,9 @@ class Shells:
         program = Program([shell, "-c", "--", text, os.path.basename(shell)], env, workdir, [])
         size, uid = command.terminal_size, self._processes.uid
         terminal = Terminal(self._enclosure.root, uid, *size) if size else None
-        return Launch(self._processes.spawn, uid, program, command.stdin, terminal)
+        # If the server dies, input that broke off looks complete. Its gate then lets no more files be changed.
+        spawn = partial(self._processes.spawn, keep_gate=command.stdin is not None)
+        return Launch(spawn, uid, program, command.stdin, terminal)
 
     def _can_wait_for(self, command: Command) -> bool:
         if command.stdin is not None or command.takes_signals or command.terminal_size:
