@@ -6,11 +6,11 @@ from typing import NamedTuple
 from agentfense_policies.policy import Policy
 from agentfense_policies.rules import Level
 from agentfense_proto.errors import ConflictError
-from agentfense_runtimes.workspace.records import FOLDER, Entry, add_missing_folders
-from agentfense_runtimes.workspace.tree import Layer, Readable, ancestors_of
+from agentfense_runtimes.workspace.records import FOLDER, Entry, fitted
+from agentfense_runtimes.workspace.tree import Readable, ancestors_of
 from agentfense_server import branches, codebase_files
 from agentfense_server.api import wire_text
-from agentfense_server.codebase import Changes, Codebase
+from agentfense_server.codebase import Codebase
 
 
 class Change(NamedTuple):
@@ -66,21 +66,23 @@ class ChangeSet:
                 needed[path] = entry
             elif not _alike(current, entry) and not (_is_folder(current) and _is_folder(entry)):
                 conflicts.append(path)
-        changes, obstructed = _fitted(codebase.entries, needed)
-        if conflicts := sorted(map(wire_text, conflicts + obstructed)):
+        changes, obstructed = fitted(codebase.entries, needed)
+        if conflicts := sorted(map(wire_text, conflicts + [each.path for each in obstructed])):
             raise ConflictError.naming(conflicts, "The codebase", codebase_id=codebase.id)
         codebase.check_room_for(codebase.growth_by(changes))
-        settled, _ = _fitted(self._base.entries, wanted)
+        settled, _ = fitted(self._base.entries, wanted)
         codebase.commit({}, sandbox_id=sandbox_id, copies={codebase: changes, self._base: settled})
 
     def discard(self, sandbox_id: str) -> None:
         self.refuse_unmatched()
-        changes, obstructed = _fitted(
+        changes, obstructed = fitted(
             self._head.entries, {path: self._base.entries.get(path) for path in self.paths}
         )
         if obstructed:
             cause = "files that the sandbox cannot see are in its way"
-            raise codebase_files.invalid_path(self._head, wire_text(obstructed[0]), cause, "Leave it out.")
+            raise codebase_files.invalid_path(
+                self._head, wire_text(obstructed[0].path), cause, "Leave it out."
+            )
         self._head.commit({}, sandbox_id=sandbox_id, copies={self._head: changes})
 
     def _keep_only(self, written: Collection[str]) -> None:
@@ -158,19 +160,3 @@ def _with_renames(changes: Iterable[Change]) -> list[Change]:
             source = by_path.pop(sources.pop().path)
             by_path[change.path] = change._replace(before=source.before, old_path=source.path)
     return list(by_path.values())
-
-
-def _fitted(entries: Readable[Entry], wanted: Changes) -> tuple[Changes, list[str]]:
-    """The changes that leave a valid tree, and the paths that do not fit. A folder stays while it holds anything."""
-    edit, obstructed = Layer(entries), []
-    for path in sorted(wanted, reverse=True):
-        if wanted[path] is None and not edit.children(path):
-            edit.set(path, None)
-    for path, entry in sorted(wanted.items()):
-        if entry is None:
-            continue
-        if add_missing_folders(edit, path, entry.mtime_ns) or (entry.kind != FOLDER and edit.children(path)):
-            obstructed.append(path)
-        else:
-            edit.set(path, entry)
-    return edit.changes.by_path, obstructed

@@ -252,18 +252,14 @@ class Sandbox:
     @contextmanager
     def execution(self, begin: Callable[[LiveSandbox], Execution]) -> Iterator[Execution]:
         """Leaving the block kills the command if it still runs."""
-        with (
-            self._around.quotas.command_in_flight(self.tenant),
-            self._entered() as live,
-            closing(begin(live)) as execution,
-        ):
+        with self.command_under_way() as live, closing(begin(live)) as execution:
             yield execution
 
     @contextmanager
-    def command_under_way(self) -> Iterator[None]:
-        """For one that runs beside the sandbox, but on its quota and its disk."""
-        with self._around.quotas.command_in_flight(self.tenant), self._entered():
-            yield
+    def command_under_way(self) -> Iterator[LiveSandbox]:
+        """On its quota and its disk, whether it runs in the sandbox or in an annex."""
+        with self._around.quotas.command_in_flight(self.tenant), self._entered() as live:
+            yield live
 
     def open_session(self, identifier: str, shell: str, env: Mapping[str, str]) -> OpenedSession:
         with self._entered() as live:

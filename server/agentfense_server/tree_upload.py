@@ -14,9 +14,8 @@ from agentfense_runtimes.workspace.records import (
     FOLDER_MODE,
     SYMLINK,
     Entry,
-    add_missing_folders,
+    fitted,
 )
-from agentfense_runtimes.workspace.tree import Layer, parent_of
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebase_files import invalid_path, normalised
 from agentfense_server.incoming_file import as_upload, receive
@@ -96,25 +95,14 @@ def _with_same_content(codebase: Codebase, path: str, part: TreeEntry, mode: int
 
 
 def _changes(codebase: Codebase, received: dict[str, Entry | None]) -> dict[str, Entry | None]:
-    edit = Layer(codebase.entries)
-    for path in sorted((path for path, entry in received.items() if entry is None), reverse=True):
-        if not edit.children(path):
-            edit.set(path, None)
-    for path, entry in sorted(received.items()):
-        if entry is None:
-            continue
-        parent = edit.get(parent_of(path))
-        if (parent is None or parent.kind != FOLDER) and (
-            obstacle := add_missing_folders(edit, path, entry.mtime_ns)
-        ):
-            raise invalid_path(codebase, path, f"{obstacle!r} is not a folder", "Remove that first.")
-        if entry.kind != FOLDER and edit.children(path):
-            cause = f"the codebase has a folder there, which holds {min(edit.children(path))!r}"
-            raise invalid_path(
-                codebase, path, cause, "Pass delete=True, and do not ignore what is in the way."
-            )
-        edit.set(path, entry)
-    return edit.changes.by_path
+    changes, obstacles = fitted(codebase.entries, received)
+    if not obstacles:
+        return changes
+    path, in_the_way, is_ancestor = obstacles[0]
+    if is_ancestor:
+        raise invalid_path(codebase, path, f"{in_the_way!r} is not a folder", "Remove that first.")
+    cause = f"the codebase has a folder there, which holds {in_the_way!r}"
+    raise invalid_path(codebase, path, cause, "Pass delete=True, and do not ignore what is in the way.")
 
 
 def _refused(codebase: Codebase, path: str, details: str) -> UploadError:

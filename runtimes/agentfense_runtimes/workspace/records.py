@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from agentfense_runtimes.workspace.blobs import Blobs
-from agentfense_runtimes.workspace.tree import Layer, Readable, ancestors_of
+from agentfense_runtimes.workspace.tree import Layer, Readable, ancestors_of, parent_of
 
 FILE, FOLDER, SYMLINK = stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK
 FOLDER_MODE = 0o755
@@ -120,3 +120,33 @@ def add_missing_folders(edit: Layer[Entry], path: str, mtime_ns: int) -> str | N
         elif entry.kind != FOLDER:
             return ancestor
     return None
+
+
+class Obstacle(NamedTuple):
+    path: str
+    in_the_way: str
+    """An ancestor that is no folder, or something in the folder that a file would replace."""
+    is_ancestor: bool
+
+
+def fitted(
+    entries: Readable[Entry], wanted: Mapping[str, Entry | None]
+) -> tuple[dict[str, Entry | None], list[Obstacle]]:
+    """The changes that leave a valid tree, and those that do not fit. A folder stays while it holds anything."""
+    edit, obstacles = Layer(entries), []
+    for path in sorted((path for path, entry in wanted.items() if entry is None), reverse=True):
+        if not edit.children(path):
+            edit.set(path, None)
+    for path, entry in sorted(wanted.items()):
+        if entry is None:
+            continue
+        parent = edit.get(parent_of(path))
+        if (parent is None or parent.kind != FOLDER) and (
+            ancestor := add_missing_folders(edit, path, entry.mtime_ns)
+        ):
+            obstacles.append(Obstacle(path, ancestor, is_ancestor=True))
+        elif entry.kind != FOLDER and (children := edit.children(path)):
+            obstacles.append(Obstacle(path, min(children), is_ancestor=False))
+        else:
+            edit.set(path, entry)
+    return edit.changes.by_path, obstacles
