@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import psutil
@@ -17,6 +17,7 @@ CONTROLLERS = ("memory", "pids", "cpu")
 V1_CONTROLLERS = (*CONTROLLERS, "cpuacct")
 # The last two are how kernels tell of a pid that lives on only as a group's, a session's or a thread's id.
 _PROCESS_IS_GONE = (errno.ESRCH, errno.EINVAL, errno.ENOENT)
+_GROUP_IS_GONE = (errno.ENOENT, errno.ENODEV)
 _PINNED_AT_ONCE = 512
 CPU_PERIOD_MICROSECONDS = 100_000
 KILL_PATIENCE_SECONDS = 5
@@ -54,7 +55,7 @@ def _unless_removed() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENODEV):
+        if error.errno not in _GROUP_IS_GONE:
             raise
 
 
@@ -64,9 +65,13 @@ class Cgroup:
 
     folders: dict[str, str]
     unified: bool
+    held: dict[str, int] | None = field(default=None, compare=False)
+    """The counters that stay open until `remove`, by name."""
 
-    def child(self, name: str) -> "Cgroup":
-        return Cgroup({key: f"{folder}/{name}" for key, folder in self.folders.items()}, self.unified)
+    def child(self, name: str, *, holds_counters: bool = False) -> "Cgroup":
+        """`holds_counters` is for a group that one thread at a time reads around each command."""
+        folders = {key: f"{folder}/{name}" for key, folder in self.folders.items()}
+        return Cgroup(folders, self.unified, {} if holds_counters else None)
 
     def create(self) -> "Cgroup":
         with ExitStack() as undo:
@@ -178,10 +183,20 @@ class Cgroup:
 
     def remove(self) -> None:
         """Removes the group and those beneath it, with any process that is still in them."""
-        with _unless_removed():
-            self._remove()
+        while self.held:
+            os.close(self.held.popitem()[1])
+        for folder in self._distinct_folders():
+            try:
+                with _unless_removed():
+                    os.rmdir(folder)
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise
+                with _unless_removed():
+                    self._empty_and_remove()
+                return
 
-    def _remove(self) -> None:
+    def _empty_and_remove(self) -> None:
         for name in {
             entry.name for folder in self._existing() for entry in os.scandir(folder) if entry.is_dir()
         }:
@@ -224,14 +239,19 @@ class Cgroup:
             write_file(self._file("pids.max"), before)
 
     def _number(self, file: str, name: str | None = None) -> int:
-        with _unless_removed():
-            descriptor = os.open(self._file(file), os.O_RDONLY)
-            try:
-                words = os.read(descriptor, 4096).decode().split()  # These few lines come in one read.
-            finally:
-                os.close(descriptor)
-            return int(words[words.index(name) + 1 if name else 0])
-        return 0
+        held = {} if self.held is None else self.held
+        try:
+            if file not in held:
+                held[file] = os.open(self._file(file), os.O_RDONLY)
+            words = os.pread(held[file], 4096, 0).decode().split()  # These few lines come in one read.
+        except OSError as error:
+            if error.errno not in _GROUP_IS_GONE:
+                raise
+            return 0
+        finally:
+            if self.held is None and held:
+                os.close(held[file])
+        return int(words[words.index(name) + 1 if name else 0])
 
     def _file(self, name: str) -> str:
         controller = name.partition(".")[0]

@@ -20,8 +20,12 @@ class Channels:
         return f"{layout.CHANNELS}/{secrets.token_hex(6)}"
 
     def write(self, path: str, content: bytes) -> None:
-        with open(self._open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
-            file.write(content)
+        descriptor = self._open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        try:
+            while content:
+                content = content[os.write(descriptor, content) :]
+        finally:
+            os.close(descriptor)
 
     def make_pipe(self, path: str) -> tuple[int, int]:
         self.remove(path)

@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 
 from agentfense_runtimes import kernel, layout
 from agentfense_runtimes.cgroups import Cgroup, Limits
-from agentfense_runtimes.polling import is_readable
 
 BASH = "/bin/bash"
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -55,7 +54,7 @@ class Enclosure:
 
     def is_alive(self) -> bool:
         # A dying pid 1 lets go of its root, kills all others, and only then counts as exited.
-        return os.access("root", os.F_OK, dir_fd=self._process) and not is_readable(self.pidfd)
+        return os.access("root", os.F_OK, dir_fd=self._process)
 
     def namespace(self, name: str) -> str:
         return os.readlink(f"ns/{name}", dir_fd=self._process)

@@ -93,10 +93,10 @@ class Execution:
             self._counters() if refused_before_launch is None else _Counters(0, refused_before_launch)
         )
         self._started = time.monotonic()
-        self._interrupted = os.eventfd(0)
-        self._poll = poller(*shell.pipes.readers, *shell.status_descriptors(), self._interrupted)
         self._meter = Meter(self._cgroup) if measure else None
         shell.begin()
+        self._interrupted = os.eventfd(0)
+        self._poll = poller(*shell.pipes.readers, *shell.status_descriptors(), self._interrupted)
 
     def output(self) -> Iterator[Chunk]:
         """Reads only as fast as it is consumed, so a slow reader holds the command back."""

@@ -14,7 +14,7 @@ from agentfense_runtimes.confined import Spawn
 from agentfense_runtimes.enclosure import BASH
 from agentfense_runtimes.launcher import Program
 from agentfense_runtimes.output_pipes import OutputPipes
-from agentfense_runtimes.polling import is_readable
+from agentfense_runtimes.polling import poller
 from agentfense_runtimes.usage import has_stale_peak
 
 MAX_SCRIPT_BYTES = 2048  # bash reads a socket one byte at a time, so a longer script goes through a file.
@@ -31,7 +31,8 @@ def waiting_bash(descriptor: int) -> str:
 
 
 # A command shares the guest's process group, so `kill 0` reaches the guest. A subshell starts untrapped.
-_SURVIVED_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+# SIGCONT comes before each command, and a trap would wake the guest for it.
+_SURVIVED_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGCONT}
 # For a script with no #! line, bash forks and sets itself up anew, with its own $$, in a third of the time of an
 # exec. Found in the working folder, the script is called `bash` in its error messages.
 _SCRIPT = "bash"
@@ -99,10 +100,11 @@ class Guest:
                 Program([BASH, "--norc", "-c", _LOOP], env, layout.CHANNELS, streams, visible=False)
             )
             undo.pop_all()
+        self._disturbed = poller(*self.status_descriptors(), *self.pipes.readers)
 
     def wake(self) -> bool:
         """False if another command has killed the waiting bash, or written to its pipes."""
-        if is_readable(*self.status_descriptors(), *self.pipes.readers):
+        if self._disturbed.poll(0):
             return False
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGCONT)  # One may also have stopped it.

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from enum import IntEnum
 
+from agentfense_runtimes.polling import poller
+
 _MODE = 0o600
 _DEFAULT_PIPE, _LARGEST_PIPE = 1 << 16, 1 << 20
 
@@ -37,6 +39,7 @@ class OutputPipes:
                 os.set_blocking(reader, False)
                 os.fchown(writer, uid, uid)  # `> /dev/stderr` opens the pipe anew, as its owner.
             undo.pop_all()
+        self._poll = poller(*self.readers)
 
     def read(self, readers: list[int]) -> list[Chunk]:
         chunks = []
@@ -52,7 +55,7 @@ class OutputPipes:
 
     def read_rest(self) -> list[Chunk]:
         """One read empties a pipe, so a background writer cannot keep this going."""
-        return self.read(list(self.readers))
+        return self.read([reader for reader, _ in self._poll.poll(0)])
 
     def reset(self) -> None:
         """Undoes what a command may leave on them: node, for one, makes its output non-blocking."""

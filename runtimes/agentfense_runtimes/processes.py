@@ -101,7 +101,7 @@ class Processes:
         )
 
     def new_cgroup(self) -> Cgroup:
-        return self.cgroup.child(str(next(self._group_numbers))).create()
+        return self.cgroup.child(str(next(self._group_numbers)), holds_counters=True).create()
 
     def spawn(self, program: Program, *, keep_gate: bool = False) -> Confined:
         with ExitStack() as undo:

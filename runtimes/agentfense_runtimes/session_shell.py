@@ -35,7 +35,7 @@ _SETTLING_SECONDS = 0.03  # For the shell to get into a command that it has only
 _ROUNDS_OF_SIGNALS = ([_ABORT_SIGNAL], [signal.SIGCONT, _ABORT_SIGNAL], [signal.SIGINT])
 # Under `set -e`, a last `test -f x && y` ends no shell, but the status of the `.` around it would.
 _BASH_PRELUDE = (
-    "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>/dev/null' RETURN\n"
+    "trap '{ [[ ${#BASH_SOURCE[@]} = 0 && $- = *e* ]] && { __errexit=1; set +e; }; :; } 2>&-' RETURN\n"
     "exec 21>&3 22>&4 3>&- 4>&-\n"
 )
 # Opening the pipes by name costs two calls to the gate. Other shells have no descriptor to spare.
@@ -44,6 +44,7 @@ _HELD_PIPES, _HIDE_HELD_PIPES = ">&21 2>&22", "21>&- 22>&-"
 # So after a command it waits in `read`, which uses up the first line of whatever is sent next.
 _SH_PRELUDE = "set -o ignoreeof\n"
 _SH_REST = "\\command read -r __wake; "
+_REPORT = re.compile(rb"([0-9a-f]{16}) (\d{1,3})\n")
 _RESTORE_ERREXIT = '[ -z "${__errexit-}" ] || { __errexit=; set -e; }'
 
 
@@ -127,8 +128,9 @@ class SessionShell:
     def poll_exit_code(self) -> int | None:
         with suppress(BlockingIOError, ConnectionError):
             self._received = self._received[-64:] + self._control.recv(65536)
-        if report := re.search(rf"{self._token} (\d{{1,3}})\n".encode(), self._received):
-            return int(report[1])
+        for token, exit_code in _REPORT.findall(self._received):
+            if token.decode() == self._token:
+                return int(exit_code)
         return self.process.exit_code()
 
     def abort(self) -> None:
@@ -176,7 +178,7 @@ class SessionShell:
     def _send(self, lines: str, rest: str = "") -> None:
         """Follows the lines with a report of `$__status`, which becomes `$?` again, also under `set -e`."""
         self._token = secrets.token_hex(8)
-        # A shell reads this a byte at a time. Only bash can keep a function from being changed.
+        # Only bash can keep a function from being changed.
         report = "" if self._is_bash else f"{_report_function(rest)}; "
         with suppress(BlockingIOError, ConnectionError):
             # It has exited or hangs, and the caller will see which.

@@ -48,7 +48,7 @@ class Terminal(OutputPipes):
 
     def read_rest(self) -> list[Chunk]:
         chunks: list[Chunk] = []
-        while len(chunks) < _READS_TO_EMPTY and (more := super().read_rest()):
+        while len(chunks) < _READS_TO_EMPTY and (more := self.read(list(self.readers))):
             chunks += more
         return chunks
 

@@ -4,7 +4,7 @@ import errno
 import itertools
 import logging
 import os
-import secrets
+import random
 import sqlite3
 import threading
 import time
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_CALLS_AT_ONCE = 4096  # A running command holds a thread.
+_ONLY_CARRY_CONNECTIONS = {"Forward"}  # An idle connection is no work to wait for.
 _NOT_FOUND: dict[str, type[SandboxError]] = {
     "codebase_id": CodebaseNotFoundError,
     "sandbox_id": SandboxNotFoundError,
@@ -73,18 +74,19 @@ class Api:
         }
         self._door, self._tenant_of, self._audit = door, tenant_of, audit
         self._in_flight, self._is_draining = 0, False
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         metrics.CALLS_IN_FLIGHT.set_function(lambda: self._in_flight)
 
     def admit(self, name: str, peer: Peer) -> CallContext:
-        request_id, principal = secrets.token_hex(8), None
+        request_id, principal = random.randbytes(8).hex(), None
         try:
             principal = self._door.identify(peer)
             if not principal.may_call(name):
                 scope = SCOPE_OF_METHOD.get(name, Scope.ADMIN)
                 raise AccessDeniedError(f"{name} needs the scope '{scope}'", hint="Use a token that has it.")
         except AccessDeniedError as error:
-            metrics.CALLS.labels(name, error.code).inc()
+            metrics.calls(name, error.code).inc()
             who = principal.name if principal else peer.address[0]
             self._audit.record(
                 "refusal", principal.tenant if principal else "", method=name, who=who, reason=error.message
@@ -110,10 +112,10 @@ class Api:
 
     @contextmanager
     def _serving(self, name: str, admitted: CallContext) -> Iterator[None]:
-        with self._changed:
+        with self._lock:
             if self._is_draining:
                 raise ServerStoppingError
-            self._in_flight += (weight := name != "Forward")  # An idle connection is no work to wait for.
+            self._in_flight += (weight := name not in _ONLY_CARRY_CONNECTIONS)
         current.set(admitted)
         started, code = time.monotonic(), "cancelled"
         try:
@@ -127,8 +129,8 @@ class Api:
             raise error from None
         finally:
             seconds = time.monotonic() - started
-            metrics.CALLS.labels(name, code).inc()
-            metrics.CALL_SECONDS.labels(name).observe(seconds)
+            metrics.calls(name, code).inc()
+            metrics.call_seconds(name).observe(seconds)
             log.log(
                 logging.DEBUG if code == "ok" else logging.INFO,
                 "%s ended with %s in %.3f s",
@@ -137,9 +139,10 @@ class Api:
                 seconds,
             )
             current.set(NO_CALL)
-            with self._changed:
+            with self._lock:
                 self._in_flight -= weight
-                self._changed.notify_all()
+                if self._is_draining:
+                    self._changed.notify_all()
 
     def _within_tenant(self, method: MethodDescriptor, request: Any, admitted: CallContext) -> Any:
         """Handlers take a stream's ids from its first message alone."""

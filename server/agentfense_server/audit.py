@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,9 +47,10 @@ class Audit:
     def __init__(self, data_folder: Path, retention_seconds: float, max_bytes: int) -> None:
         self._database = Database(data_folder / "audit.db", _MIGRATIONS)
         self._retention_ns, self._max_bytes = int(retention_seconds * 1e9), max_bytes
-        self._waiting: list[Event] = []
+        self._waiting: list[tuple[tuple[object, ...], dict[str, object]]] = []
         self._waiting_for: Counter[str] = Counter()
-        self._changed, self._writing = threading.Condition(), threading.Lock()
+        self._lock, self._writing = threading.Lock(), threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="audit")
         self._thread.start()
@@ -64,19 +65,18 @@ class Audit:
     def record(self, kind: str, tenant: str, sandbox_id: str = "", /, **details: object) -> None:
         self.record_each(kind, tenant, sandbox_id, [details])
 
-    def record_each(self, kind: str, tenant: str, sandbox_id: str, each: Iterable[dict[str, object]]) -> None:
+    def record_each(self, kind: str, tenant: str, sandbox_id: str, each: list[dict[str, object]]) -> None:
         call = context.current.get()
-        shared = (0, time.time_ns(), kind, tenant, call.principal.name, call.request_id, sandbox_id)
-        events = [Event(*shared, details) for details in each]
-        metrics.EVENTS.labels(kind).inc(len(events))
-        with self._changed:
+        shared = (time.time_ns(), kind, tenant, call.principal.name, call.request_id, sandbox_id)
+        metrics.events(kind).inc(len(each))
+        with self._lock:
             if self._waiting_for[tenant] > _MAX_WAITING_FOR_A_TENANT:
-                metrics.DROPPED_EVENTS.inc(len(events))
+                metrics.DROPPED_EVENTS.inc(len(each))
                 return
             if not self._waiting:
                 self._changed.notify_all()
-            self._waiting_for[tenant] += len(events)
-            self._waiting += events
+            self._waiting_for[tenant] += len(each)
+            self._waiting += zip(repeat(shared), each)
 
     def read(self, tenant: str | None, sandbox_id: str, after_id: int, wait_seconds: float) -> list[Event]:
         conditions = {"id > ?": after_id, "tenant = ?": tenant, "sandbox_id = ?": sandbox_id or None}
@@ -121,7 +121,7 @@ class Audit:
                 self._waiting_for.clear()
             for start in range(0, len(events), _ROWS_AT_ONCE):
                 rows = [
-                    (*event[1:-1], _as_text(event.details)) for event in events[start : start + _ROWS_AT_ONCE]
+                    (*shared, _as_text(details)) for shared, details in events[start : start + _ROWS_AT_ONCE]
                 ]
                 try:
                     with self._database.transaction() as connection:

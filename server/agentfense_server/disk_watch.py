@@ -55,7 +55,8 @@ class DiskWatch:
             if not self._active:
                 self._last_free = self._free()
             self._active.add(disk)
-        self._wanted.set()
+        if not self._wanted.is_set():
+            self._wanted.set()
 
     def check_room(self, disk: SandboxDisk, size: int) -> None:
         """For a file that the server writes on a sandbox's behalf."""

@@ -4,7 +4,7 @@ import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote
 
@@ -66,16 +66,21 @@ def serving_grpc(address: str, api: Api, credentials: grpc.ServerCredentials | N
         yield f"{address.rpartition(':')[0] or 'localhost'}:{port}"
 
 
+@lru_cache(maxsize=1024)
+def _address_of(peer: str) -> Address:
+    host, _, port = unquote(peer).partition(":")[2].rpartition(":")
+    return parsed_address(host, int(port))
+
+
 class _PeerReader(NamedTuple):
     loopback_ends: dict[int, Address]
     is_tls: bool
 
     def read(self, context: grpc.ServicerContext) -> Peer:
-        host, _, port = unquote(context.peer()).partition(":")[2].rpartition(":")
-        address = parsed_address(host, int(port))
-        token = next(
-            (str(value) for key, value in context.invocation_metadata() if key == "authorization"), ""
-        )
+        address, token = _address_of(context.peer()), ""
+        for key, value in context.invocation_metadata():
+            if key == "authorization":
+                token = token or str(value)
         names: list[Any] = list(context.auth_context().get("x509_common_name", ())) if self.is_tls else []
         name = names[0].decode(errors="replace") if names else ""
         return Peer(address, self.loopback_ends.get(address[0].version), self.is_tls, token, name)

@@ -17,6 +17,9 @@ _NO_COOKIE = b"\xff" * 8
 _HEADER = struct.Struct("IHHII")
 _REQUEST = struct.Struct("BBxxI36sI8s")  # inet_diag_req_v2
 _ANSWER = struct.Struct("xB2x48x12xII")  # Of inet_diag_msg: the state, the uid and the inode.
+_MAX_SPARE_SOCKETS = 8
+
+_spare_sockets: list[socket.socket] = []
 
 
 class Owner(NamedTuple):
@@ -26,17 +29,29 @@ class Owner(NamedTuple):
 
 def owner_of(caller: Address, server: Address) -> int | None:
     """Asked anew for each call, because ports are reused."""
-    with socket.socket(*SOCKET) as kernel:
+    try:
+        kernel = _spare_sockets.pop()
+    except IndexError:
+        kernel = socket.socket(*SOCKET)
+    owner = None
+    try:
         owner = look_up(kernel, caller, server)
-    return owner.uid if owner else None
+        return owner.uid if owner else None
+    finally:
+        # After anything unusual, an answer may still be on its way, and must not serve the next caller.
+        if owner and len(_spare_sockets) < _MAX_SPARE_SOCKETS:
+            _spare_sockets.append(kernel)
+        else:
+            kernel.close()
 
 
 def look_up(kernel: socket.socket, caller: Address, server: Address) -> Owner | None:
     """One exact lookup. A listing, which is what libraries offer, grows with the host's connections."""
-    if caller[0].version != server[0].version:
+    near, far = caller[0].packed, server[0].packed
+    if len(near) != len(far):
         return None
-    family = socket.AF_INET if caller[0].version == 4 else socket.AF_INET6
-    ends = struct.pack("!HH16s16s", caller[1], server[1], caller[0].packed, server[0].packed)
+    family = socket.AF_INET if len(near) == 4 else socket.AF_INET6
+    ends = struct.pack("!HH16s16s", caller[1], server[1], near, far)
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << _ESTABLISHED, ends, 0, _NO_COOKIE)
     kernel.send(
         _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0) + request

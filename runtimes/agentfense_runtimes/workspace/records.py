@@ -61,9 +61,8 @@ class Seen(NamedTuple):
 Manifest = Layer[Seen]
 
 
-def to_json(records: object) -> str:
-    """For entries and manifest records, at any depth in lists and tuples."""
-    return json.dumps(records, default=bytes.hex)
+to_json = json.JSONEncoder(default=bytes.hex, check_circular=False).encode
+"""For entries and manifest records, at any depth in lists and tuples."""
 
 
 def entry_from_json(values: list[Any] | None) -> Entry | None:

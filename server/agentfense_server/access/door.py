@@ -14,6 +14,7 @@ from agentfense_server.access.principal import DEFAULT_TENANT, USUAL_SCOPES, Pri
 from agentfense_server.access.tokens import Tokens
 from agentfense_server.config import Access
 
+_ALL_SCOPES = frozenset(Scope)
 _GROUP_CACHE_SECONDS = 5
 _NEW_TOKEN = "sudo agentfense-server token create --tenant NAME"
 
@@ -48,7 +49,7 @@ class Door:
             return Principal(f"certificate:{peer.certificate_name}", entitled.tenant, entitled.scopes)
         uid = owner_of(peer.address, peer.loopback_end) if peer.loopback_end else None
         if uid in self._operators:
-            return Principal(f"uid:{uid}", DEFAULT_TENANT, frozenset(Scope))
+            return Principal(f"uid:{uid}", DEFAULT_TENANT, _ALL_SCOPES)
         group = self._settings.group
         if uid is not None and (
             uid in self._settings.uids
