@@ -56,9 +56,8 @@ def remove_branches_but(codebase: Codebase, wanted: Collection[Codebase]) -> set
     unwanted = codebase.branches - {each for branch in wanted for each in lineage(branch)}
     if unwanted:
         numbers = [(each.row.number,) for each in unwanted]
+        blobs = [blob for each in unwanted for blob in each.stored_blobs()]
         with codebase.store.database.transaction() as connection:
-            query = "SELECT blob FROM entries WHERE codebase = ?"
-            blobs = [blob for number in numbers for (blob,) in connection.execute(query, number)]
             connection.executemany("DELETE FROM codebases WHERE number = ?", numbers)
         codebase.branches, codebase.pins = codebase.branches - unwanted, codebase.pins - unwanted
         for each in unwanted:

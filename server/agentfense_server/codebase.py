@@ -114,7 +114,6 @@ class Codebase(StoredTree):
                 kept = []
             unused -= {each.entry.blob for each in kept if each.entry}
             with database.transaction() as connection:
-                commits = [tree.write_undo(connection, rows) for tree, rows in plans.items()]
                 written = [tree.write_rows(connection, rows) for tree, rows in plans.items()]
                 if seen:
                     connection.executemany(
@@ -132,6 +131,7 @@ class Codebase(StoredTree):
                 *(each.entry for each in kept),
             ]
             paths = [self.blobs.path(entry.blob) for entry in new if entry and entry.blob]
+            commits = {tree.row.number: tree.generation for tree in plans}
             syncer.after_sync(lambda: self.remove_blobs(unused), commits=commits, paths=paths)
             self._audit(
                 "commit" if copies else "publish" if author else "upload", plans.get(root, {}), author, kept
@@ -151,8 +151,7 @@ class Codebase(StoredTree):
         """For after a crash, before any upload: a blob is written before its row, and removed after it."""
         used = {version.blob for version in self.kept_versions()}
         for tree in (self, *self.branches):
-            query = "SELECT blob FROM entries WHERE codebase = ?"
-            used.update(blob for (blob,) in self.store.database.rows(query, tree.row.number))
+            used.update(tree.stored_blobs())
         self.remove_blobs(set(os.listdir(self.blobs.folder)) - used)
 
     def _rows_for(self, changes: Changes, may_inherit: bool) -> Rows:

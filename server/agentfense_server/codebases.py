@@ -12,7 +12,7 @@ from agentfense_server.audit import Audit
 from agentfense_server.branches import remove_branches_but
 from agentfense_server.codebase import Codebase, Store
 from agentfense_server.database import Database
-from agentfense_server.durability import Syncer, has_rebooted
+from agentfense_server.durability import Syncer
 from agentfense_server.stored_tree import CodebaseRow
 
 
@@ -34,22 +34,19 @@ class Codebases:
         self._by_id: dict[str, Codebase] = {}
         self._creating = threading.Lock()
         folder.mkdir(exist_ok=True)
-        must_undo = has_rebooted(database)
+        syncer.settle()
         by_number: dict[int, Codebase] = {}
         for row in map(CodebaseRow._make, database.rows("SELECT * FROM codebases ORDER BY number")):
             parent = by_number[row.parent] if row.parent else None
             codebase = by_number[row.number] = (
                 Codebase(self._store, row, parent.blobs, parent) if parent else self._add(row)
             )
-            if must_undo:
-                codebase.undo_unsynced()
             if codebase.row.file_count and not (folder / codebase.id).is_dir():
                 raise InvalidConfigurationError(
                     f"The database has the codebase {codebase.id}, but {folder} does not",
                     hint="Set storage.codebase_path as it was, or move that folder's content here.",
                 )
             (folder / codebase.id).mkdir(exist_ok=True)
-        syncer.settle()  # From here on no commit can be undone, so the blobs that they replaced can go.
         for codebase in self.all():
             codebase.remove_unused_blobs()
         for mark in folder.glob("*.deleted"):

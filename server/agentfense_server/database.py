@@ -21,7 +21,7 @@ class Database:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
-            self._connection = sqlite3.connect(path, check_same_thread=False)
+            self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
             try:
                 self._migrate(migrations, is_shared)
             except BaseException:
@@ -59,6 +59,7 @@ class Database:
     @contextmanager
     def transaction(self, *, is_news: bool = True) -> Iterator[sqlite3.Connection]:
         with self._lock, self._connection:
+            self._connection.execute("BEGIN")
             yield self._connection
         if is_news:
             self.on_write()
@@ -69,5 +70,7 @@ class Database:
 
     def write(self, statement: str, *parameters: object) -> int:
         """Returns the number of the row that it inserted, if any."""
-        with self.transaction() as connection:
-            return connection.execute(statement, parameters).lastrowid or 0
+        with self._lock:
+            number = self._connection.execute(statement, parameters).lastrowid
+        self.on_write()
+        return number or 0

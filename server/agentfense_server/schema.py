@@ -37,10 +37,19 @@ CREATE TABLE kept_versions (
     blob TEXT NOT NULL
 );
 CREATE INDEX kept_by_codebase ON kept_versions (codebase);
-CREATE TABLE undoable (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
+CREATE TABLE unsynced (  -- Entries whose blobs may not be on the disk yet, oldest first. Kind -1 drops one.
     codebase INTEGER NOT NULL REFERENCES codebases ON DELETE CASCADE,
-    before TEXT NOT NULL  -- JSON: each path that a commit changed, with its entry until then.
+    path BLOB NOT NULL,
+    kind INTEGER NOT NULL,
+    mode INTEGER NOT NULL,
+    mtime_ns INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    content BLOB NOT NULL,
+    blob TEXT NOT NULL,
+    generation INTEGER NOT NULL,  -- This and the rest describe the codebase after that commit.
+    updated_ns INTEGER NOT NULL,
+    total_size INTEGER NOT NULL,
+    file_count INTEGER NOT NULL
 );
 CREATE TABLE sandboxes (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
