@@ -10,7 +10,7 @@ from pathlib import Path
 from agentfense_proto.errors import InvalidPathError
 from agentfense_runtimes import kernel
 from agentfense_runtimes.disk import DiskUse
-from agentfense_runtimes.workspace.blobs import chunks_and_holes
+from agentfense_runtimes.workspace.copying import chunks_and_holes
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED
 from agentfense_runtimes.workspace.records import stamp_of
 from agentfense_runtimes.workspace.tree import join

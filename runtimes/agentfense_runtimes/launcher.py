@@ -4,16 +4,13 @@ import marshal
 import os
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, NamedTuple
 
-_BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); from agentfense_runtimes.launcher_process import main; main()"
-)
+from agentfense_runtimes import light_python
+
 _KILLED = 137
 
 
@@ -133,7 +130,7 @@ class Launcher:
         self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(Path(__file__).parents[1])],
+                light_python.command_for("agentfense_runtimes.launcher_process"),
                 stdin=theirs.fileno(),
                 cwd="/",
                 start_new_session=True,

@@ -13,7 +13,8 @@ from typing import BinaryIO
 from agentfense_proto.errors import HostCapabilityError, ResourceLimitExceededError
 from agentfense_proto.git_paths import is_gits_own
 from agentfense_proto.tree_chunks import PART_BYTES
-from agentfense_runtimes.workspace.blobs import CHUNK_BYTES, Blobs
+from agentfense_runtimes.workspace.blobs import Blobs
+from agentfense_runtimes.workspace.copying import CHUNK_BYTES
 from agentfense_runtimes.workspace.records import SYMLINK, Entry
 from agentfense_server.changes import Change
 

@@ -9,7 +9,7 @@ from agentfense_proto import sandbox_pb2
 from agentfense_proto.errors import NotIsolatedError
 from agentfense_runtimes.disk import DiskUse, SandboxDisk
 from agentfense_runtimes.private_folders import PrivateFolders
-from agentfense_runtimes.workspace.workspace import BLOCK_BYTES
+from agentfense_runtimes.workspace.copying import BLOCK_BYTES
 from agentfense_server.branches import lineage
 from agentfense_server.codebase import Codebase
 from agentfense_server.isolations import Isolation, Isolations

@@ -7,7 +7,7 @@ from functools import partial
 from agentfense_proto.codebase_pb2 import TreeChunk, TreeEntry
 from agentfense_proto.errors import UploadError
 from agentfense_runtimes.kernel import PATH_MAX
-from agentfense_runtimes.workspace.blobs import CHUNK_BYTES
+from agentfense_runtimes.workspace.copying import CHUNK_BYTES
 from agentfense_runtimes.workspace.records import (
     FILE,
     FOLDER,

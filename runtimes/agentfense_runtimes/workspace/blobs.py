@@ -4,14 +4,15 @@ import errno
 import hashlib
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-CHUNK_BYTES = 1 << 20
-_BLOCK_BYTES, _UNCHECKED_BYTES, _PLENTY_BYTES = 4096, 1 << 20, 4 << 30
-_SMALLEST_HOLE = 16 << 10
+from agentfense_runtimes.workspace.copying import CHUNK_BYTES, Room, chunks_and_holes
+
+_WRITERS = ThreadPoolExecutor(8, "blob")
 
 
 class Blob(NamedTuple):
@@ -29,8 +30,7 @@ class Blobs:
     """A blob has the mode and time of a `read` file, so that a view can hard-link it."""
 
     def __init__(self, folder: Path, max_bytes: int, keep_free: int = 0) -> None:
-        """Writes fail as on a full disk once only `keep_free` bytes are left, which SQLite needs."""
-        self._keep_free, self._unchecked = keep_free, _UNCHECKED_BYTES
+        self.room = Room(keep_free)
         self.folder = str(folder)
         self.max_bytes = max_bytes
 
@@ -39,28 +39,17 @@ class Blobs:
 
     def add(self, chunks: Iterable[bytes | int], mode: int, mtime_ns: int) -> Blob:
         """A number is a hole of that length, which costs no time: its length is hashed, not its zeros."""
-        name, size, digest = secrets.token_hex(10), 0, hashlib.sha256()
+        name = secrets.token_hex(10)
         descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, readable_mode(mode))
         try:
-            for chunk in chunks:
-                if isinstance(chunk, int):
-                    digest.update(b"hole %d %d" % (size, chunk))
-                    size += chunk
-                    os.ftruncate(descriptor, size)
-                    continue
-                self._check_room(descriptor, len(chunk))
-                digest.update(chunk)
-                written = 0
-                while written < len(chunk):
-                    written += os.pwrite(descriptor, chunk[written:], size + written)
-                size += written
+            size, digest = _Writer(descriptor, self.room).write(chunks)
             os.utime(descriptor, ns=(mtime_ns, mtime_ns))
         except BaseException:
             self.remove(name)
             raise
         finally:
             os.close(descriptor)
-        return Blob(name, size, digest.digest())
+        return Blob(name, size, digest)
 
     def duplicate(self, name: str) -> str:
         """Another name for the same content, which can be removed on its own."""
@@ -77,77 +66,49 @@ class Blobs:
                 ).name
         return other
 
-    def copy_into(self, name: str, target: int, size: int) -> None:
-        """Holes stay holes."""
-        source = os.open(self.path(name), os.O_RDONLY)
-        try:
-            # Asked of the source, since a file under a project quota reports the quota as the disk's size.
-            self._check_room(source, size if size < CHUNK_BYTES else os.fstat(source).st_blocks * 512)
-            if size < CHUNK_BYTES:
-                _copy_range(source, target, 0, size)
-                return
-            os.ftruncate(target, size)
-            end = 0
-            while (start := _next_data(source, end)) is not None:
-                end = os.lseek(source, start, os.SEEK_HOLE)
-                os.lseek(target, start, os.SEEK_SET)
-                _copy_range(source, target, start, end)
-        finally:
-            os.close(source)
-
-    def _check_room(self, descriptor: int, size: int) -> None:
-        self._unchecked += size + _BLOCK_BYTES
-        if self._unchecked < _UNCHECKED_BYTES:
-            return
-        status = os.fstatvfs(descriptor)
-        if status.f_bavail * status.f_frsize - size < self._keep_free:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        # Small files go unchecked for a while only where there is room to spare.
-        has_plenty = status.f_bavail * status.f_frsize > self._keep_free + _PLENTY_BYTES
-        self._unchecked = 0 if has_plenty else _UNCHECKED_BYTES
-
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self.path(name))
 
 
-def chunks_and_holes(descriptor: int, size: int) -> Iterator[bytes | int]:
-    """Stops at `size`, so that a file that keeps growing is still done."""
-    offset = 0
-    while offset < size:
-        if size - offset > CHUNK_BYTES:
-            start = _next_data(descriptor, offset)
-            if (hole := min(size if start is None else start, size) - offset) >= _SMALLEST_HOLE:
-                yield hole
-                offset += hole
-                continue
-        length = min(size - offset, CHUNK_BYTES)
-        if size > CHUNK_BYTES:
-            with suppress(OSError):  # It was cut short meanwhile.
-                length = min(length, max(os.lseek(descriptor, offset, os.SEEK_HOLE) - offset, _SMALLEST_HOLE))
-        if not (chunk := os.pread(descriptor, length, offset)):
-            return
-        yield chunk
-        offset += len(chunk)
+class _Writer:
+    """Each full batch is hashed and written by another thread, while the next one arrives."""
 
+    def __init__(self, descriptor: int, room: Room) -> None:
+        self._descriptor, self._room = descriptor, room
+        self._size, self._digest = 0, hashlib.sha256()
 
-def _next_data(descriptor: int, offset: int) -> int | None:
-    try:
-        return os.lseek(descriptor, offset, os.SEEK_DATA)
-    except OSError as error:
-        if error.errno != errno.ENXIO:
-            raise
-        return None
-
-
-def _copy_range(source: int, target: int, start: int, end: int) -> None:
-    while start < end:
+    def write(self, chunks: Iterable[bytes | int]) -> tuple[int, bytes]:
+        batch: list[bytes] = []
+        batch_size = 0
+        behind: Future[None] | None = None
         try:
-            copied = os.copy_file_range(source, target, end - start, start)  # XFS and btrfs share the blocks.
-        except OSError as error:
-            if error.errno != errno.EXDEV:  # As into an overlay.
-                raise
-            copied = os.sendfile(target, source, start, end - start)
-        if not copied:
-            raise OSError(errno.EIO, "a stored file is shorter than its record")
-        start += copied
+            for chunk in chunks:
+                hole = chunk if isinstance(chunk, int) else 0
+                if not isinstance(chunk, int):
+                    batch.append(chunk)
+                    batch_size += len(chunk)
+                if hole or batch_size >= CHUNK_BYTES:
+                    if behind:
+                        behind.result()
+                    behind, batch, batch_size = _WRITERS.submit(self._store, batch, hole), [], 0
+            if behind:
+                behind.result()
+        except BaseException:
+            if behind:  # Its descriptor is about to be closed.
+                wait([behind])
+            raise
+        self._store(batch, 0)
+        return self._size, self._digest.digest()
+
+    def _store(self, batch: list[bytes], then_hole: int) -> None:
+        data = b"".join(batch)
+        self._room.check(self._descriptor, len(data))
+        self._digest.update(data)
+        while data:
+            written = os.pwrite(self._descriptor, data, self._size)
+            data, self._size = data[written:], self._size + written
+        if then_hole:
+            self._digest.update(b"hole %d %d" % (self._size, then_hole))
+            self._size += then_hole
+            os.ftruncate(self._descriptor, self._size)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from agentfense_policies.rules import Level
+from agentfense_runtimes.workspace.making import make_file, set_rights
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED, Overlay
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import FOLDER, Entry, Manifest, Seen, is_same_version
@@ -92,7 +93,7 @@ class CatchUp:
         if seen is not None and seen.kind == FOLDER:
             self._evict(path)
         staged = secrets.token_hex(8)
-        self._placement.make_file(self._stage, staged, entry, level)
+        make_file(self._stage, staged, self._placement.file_plan(entry, level), self._placement.blobs.room)
         self._move_in(staged, path)
         self._record(path, Seen(entry.kind, entry, protected))
         self.placed_view_file |= level is Level.VIEW
@@ -119,7 +120,7 @@ class CatchUp:
             with suppress(FileExistsError), self._overlay.open(parent_of(path)) as parent:
                 os.mkdir(name_of(path), 0o700, dir_fd=parent)
         with self._overlay.open(path) as folder:
-            self._placement.own_folder(folder, path, entry, protected=protected)
+            set_rights(folder, self._placement.folder_rights(path, entry, protected=protected))
         self._record(path, Seen(FOLDER, entry, protected))
 
     def _is_special(self, path: str) -> bool:

@@ -7,7 +7,7 @@ import time
 
 from agentfense_policies.policy import Policy
 from agentfense_policies.rules import Level
-from agentfense_runtimes.workspace.blobs import chunks_and_holes
+from agentfense_runtimes.workspace.copying import chunks_and_holes
 from agentfense_runtimes.workspace.overlay import PATH_CHANGED, Overlay
 from agentfense_runtimes.workspace.records import (
     FILE,

@@ -1,15 +1,14 @@
 """A view: a folder with only what one policy shows of one generation of a codebase."""
 
 import json
-import os
-from collections import deque
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentfense_policies.rules import Level
-from agentfense_runtimes import kernel
+from agentfense_runtimes.workspace.makers import Makers
+from agentfense_runtimes.workspace.making import FolderPlan
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import FOLDER, Codebase, Entry, Seen, seen_from_json, to_json
 from agentfense_runtimes.workspace.tree import Layer, Readable, Tree, ancestors_of, name_of, parent_of
@@ -18,7 +17,6 @@ TREE, STAGE = "tree", "stage"
 """The two folders of a view, and so of an overlay. A sandbox gets only the first."""
 
 _LAYER, _LISTING = "layer", "listing.json"
-_FOLDERS_WORTH_A_THREAD = 32
 
 
 @dataclass(eq=False)
@@ -67,15 +65,14 @@ def plan_view(entries: Readable[Entry], placement: Placement) -> tuple[Tree[Seen
 
 
 def build_view(folder: Path, codebase: Codebase, placement: Placement) -> View:
-    listing, levels = plan_view(codebase.entries, placement)
-    (folder / _LAYER / TREE).mkdir(parents=True)
-    (folder / _LAYER / STAGE).mkdir(mode=0o700)
-    root = os.open(folder / _LAYER / TREE, os.O_PATH)
-    try:
-        _visit_folders(lambda path: _fill_folder(root, path, listing, levels, placement))
-    finally:
-        os.close(root)
-    store_listing(folder, listing.by_path)
+    with closing(Makers(len(codebase.entries))) as makers:
+        listing, levels = plan_view(codebase.entries, placement)
+        (folder / _LAYER / TREE).mkdir(parents=True)
+        (folder / _LAYER / STAGE).mkdir(mode=0o700)
+        plans = _folder_plans(listing, levels, placement)
+        makers.begin(folder / _LAYER / TREE, plans, placement.blobs.room.keep_free)
+        store_listing(folder, listing.by_path)
+        makers.wait()
     return View(folder, listing, codebase.generation, has_view_files=Level.VIEW in levels.values())
 
 
@@ -91,44 +88,18 @@ def load_view(folder: Path, beneath: View | None) -> View:
     return View(folder, listing, generation=-1, has_view_files=True, beneath=beneath)
 
 
-def _visit_folders(fill: Callable[[str], list[str]]) -> None:
-    """Most of the time goes to the kernel, so a large tree is shared with a second thread."""
-    pending = deque([""])
-
-    def work() -> None:
-        while True:
-            try:
-                path = pending.pop()
-            except IndexError:
-                return
-            pending.extend(fill(path))
-
-    while 0 < len(pending) < _FOLDERS_WORTH_A_THREAD:
-        pending.extend(fill(pending.popleft()))
-    if pending:
-        with ThreadPoolExecutor(1) as thread:
-            helper = thread.submit(work)
-            work()
-            helper.result()
-
-
-def _fill_folder(
-    root: int, path: str, listing: Tree[Seen], levels: dict[str, Level], placement: Placement
-) -> list[str]:
-    subfolders = []
-    descriptor = kernel.open_beneath(root, path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+def _folder_plans(
+    listing: Tree[Seen], levels: dict[str, Level], placement: Placement
+) -> Iterator[FolderPlan]:
+    pending, shown = [""], listing.by_path
+    while pending:
+        path, folders, files = pending.pop(), [], {}
         for child in listing.children(path):
-            entry = listing.by_path[child].entry
-            if entry is None or entry.kind == FOLDER:
-                os.mkdir(name_of(child), dir_fd=descriptor)
-                subfolders.append(child)
+            if child in levels and (entry := shown[child].entry):
+                files[name_of(child)] = placement.file_plan(entry, levels[child])
             else:
-                placement.make_file(descriptor, name_of(child), entry, levels[child])
-        seen = listing.by_path[path]
-        placement.own_folder(descriptor, path, seen.entry, protected=seen.protected)
-        if seen.entry:
-            os.utime(descriptor, ns=(seen.entry.mtime_ns, seen.entry.mtime_ns))
-    finally:
-        os.close(descriptor)
-    return subfolders
+                folders.append(name_of(child))
+                pending.append(child)
+        _, entry, protected, _ = shown[path]
+        rights = placement.folder_rights(path, entry, protected=protected)
+        yield path, folders, files, rights, entry.mtime_ns if entry else None

@@ -11,6 +11,7 @@ from agentfense_policies.rules import Level
 from agentfense_runtimes import layout
 from agentfense_runtimes.launcher import Mount
 from agentfense_runtimes.workspace.catch_up import CatchUp
+from agentfense_runtimes.workspace.copying import BLOCK_BYTES
 from agentfense_runtimes.workspace.overlay import Overlay
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.publish import Publication
@@ -19,7 +20,6 @@ from agentfense_runtimes.workspace.scan import scan
 from agentfense_runtimes.workspace.view import TREE, View
 
 _MAX_PATHS_PUBLISHED_SINGLY = 64
-BLOCK_BYTES = 4096
 
 
 class SandboxEndedError(Exception):
