@@ -29,6 +29,8 @@ _PR_CAPBSET_DROP = 24
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 _CAPABILITY_VERSION_3 = 0x2008_0522
 
 _FSCONFIG_SET_FLAG = 0
@@ -88,18 +90,28 @@ def unshare(kinds: int) -> None:
     _checked(_unshare(kinds), "unshare")
 
 
+def keep_freed_memory(most_bytes: int) -> None:
+    """Otherwise malloc gives each large buffer back, and the next one costs a fault for every page."""
+    _libc.mallopt(_M_MMAP_THRESHOLD, most_bytes // 2)
+    _libc.mallopt(_M_TRIM_THRESHOLD, most_bytes)
+
+
 def adopt_orphans() -> None:
     _set_process_flag(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def become_unprivileged(uid: int) -> None:
-    """Leaves this process with no capability in any set, and no way to gain one."""
+def empty_bounding_set() -> None:
+    """This process keeps its capabilities, but no program that it or a child executes can have any."""
     try:
         for capability in range(64):
             _set_process_flag(_PR_CAPBSET_DROP, capability)
     except OSError as error:
         if error.errno != errno.EINVAL:  # EINVAL is the end of the kernel's capabilities.
             raise
+
+
+def become_unprivileged(uid: int) -> None:
+    """With an empty bounding set, leaves this process with no capability, and no way to gain one."""
     os.setgroups([])
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, uid)

@@ -193,6 +193,7 @@ def main() -> None:
     core_limit = min(1, resource.getrlimit(resource.RLIMIT_CORE)[1] % 2**64)
     resource.setrlimit(resource.RLIMIT_CORE, (core_limit, core_limit))
     kernel.adopt_orphans()
+    kernel.empty_bounding_set()
 
     child_ended, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)

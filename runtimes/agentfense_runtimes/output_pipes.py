@@ -41,11 +41,12 @@ class OutputPipes:
             undo.pop_all()
         self._poll = poller(*self.readers)
 
-    def read(self, readers: list[int]) -> list[Chunk]:
+    def read(self, readers: list[int], most: int = _LARGEST_PIPE // 2) -> list[Chunk]:
+        """Half a pipe stays in the CPU's cache on its way out, and the command can write meanwhile."""
         chunks = []
         for reader in readers:
             with suppress(BlockingIOError):
-                data = os.read(reader, _LARGEST_PIPE)
+                data = os.read(reader, most)
                 chunks.append((self.readers[reader], data))
                 if len(data) == _DEFAULT_PIPE:
                     # It was full. Larger messages carry a flood several times as fast.
@@ -55,7 +56,7 @@ class OutputPipes:
 
     def read_rest(self) -> list[Chunk]:
         """One read empties a pipe, so a background writer cannot keep this going."""
-        return self.read([reader for reader, _ in self._poll.poll(0)])
+        return self.read([reader for reader, _ in self._poll.poll(0)], _LARGEST_PIPE)
 
     def reset(self) -> None:
         """Undoes what a command may leave on them: node, for one, makes its output non-blocking."""

@@ -10,6 +10,7 @@ from agentfense_proto.common_pb2 import Empty
 from agentfense_proto.errors import UploadError
 from agentfense_server import codebase_files
 from agentfense_server.api import Call, wire_text
+from agentfense_server.bulk_message import Bulk
 from agentfense_server.codebase import Codebase
 from agentfense_server.codebases import Codebases
 from agentfense_server.context import caller
@@ -65,7 +66,7 @@ class CodebaseService:
             codebase_id=codebase.id, file_path=path, size=entry.size, checksum=entry.content.hex()
         )
 
-    def DownloadFile(self, request: pb.DownloadFileRequest, _: Call) -> Iterator[pb.FileChunk]:
+    def DownloadFile(self, request: pb.DownloadFileRequest, _: Call) -> Iterator[Bulk[pb.FileChunk]]:
         codebase = self._codebases.get(request.codebase_id)
         if request.kept_version_id:
             file = codebase_files.open_kept_version(codebase, request.kept_version_id)

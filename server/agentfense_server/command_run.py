@@ -12,6 +12,7 @@ from agentfense_runtimes.execution import Execution, Interruption, Outcome
 from agentfense_runtimes.output_pipes import Stream
 from agentfense_runtimes.workspace.workspace import SandboxEndedError
 from agentfense_server.api import Call, wire_text
+from agentfense_server.bulk_message import Bulk
 from agentfense_server.command_errors import OUTPUT_SEARCHED_BYTES, denials_told_of, error_for
 from agentfense_server.output_capture import Capture, fit, pause_for_dropped
 from agentfense_server.sandbox import Sandbox
@@ -19,12 +20,13 @@ from agentfense_server.sandbox import Sandbox
 _MAX_RESULT_BYTES = (4 << 20) - 64  # What a gRPC client accepts by default, less the fields' own headers.
 _MAX_TEXT_LENGTH = 1000
 _CANNOT_RUN = 126
-_OUTPUT_TYPES = {
-    Stream.STDOUT: pb.ExecOutput.OUTPUT_TYPE_STDOUT,
-    Stream.STDERR: pb.ExecOutput.OUTPUT_TYPE_STDERR,
+_HEADS = {
+    Stream.STDOUT: pb.ExecOutput(type=pb.ExecOutput.OUTPUT_TYPE_STDOUT),
+    Stream.STDERR: pb.ExecOutput(type=pb.ExecOutput.OUTPUT_TYPE_STDERR),
 }
 
 Captures = dict[Stream, Capture]
+Output = Bulk[pb.ExecOutput]
 
 
 @dataclass
@@ -64,7 +66,7 @@ class CommandRun:
             result.stdout_bytes, result.stderr_bytes = stdout.kept(), stderr.kept()
         return result
 
-    def stream(self, *, announce_start: bool = False) -> Iterator[pb.ExecOutput]:
+    def stream(self, *, announce_start: bool = False) -> Iterator[Output]:
         captures = {stream: Capture(2 * OUTPUT_SEARCHED_BYTES) for stream in Stream}
         with self._running() as execution:
             # This generator stands still while the client does not read, and the timeout must not.
@@ -73,15 +75,15 @@ class CommandRun:
             watchdog.start()
             try:
                 if announce_start:
-                    yield pb.ExecOutput()
+                    yield Bulk(pb.ExecOutput())
                 for stream, data in execution.output():
                     captures[stream].add(data)
-                    yield pb.ExecOutput(type=_OUTPUT_TYPES[stream], data=data)
+                    yield Bulk(_HEADS[stream], data)
             finally:
                 watchdog.cancel()
         result = self._result(execution, captures)
         if self.exact_output_limit is not None:
-            yield pb.ExecOutput(result=result)
+            yield Bulk(pb.ExecOutput(result=result))
 
     @contextmanager
     def _running(self) -> Iterator[Execution]:

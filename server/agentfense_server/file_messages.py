@@ -11,6 +11,7 @@ from agentfense_proto.tree_chunks import PART_BYTES, in_chunks
 from agentfense_runtimes.workspace.records import FILE, FOLDER, SYMLINK, Entry
 from agentfense_runtimes.workspace.tree import name_of
 from agentfense_server.api import wire_text
+from agentfense_server.bulk_message import Bulk
 
 Listing = list[tuple[str, Entry]]
 
@@ -21,10 +22,10 @@ def listing_message(listing: Listing) -> ListFilesResponse:
     return ListFilesResponse(files=(_file_info(path, entry) for path, entry in listing))
 
 
-def file_chunks(file: io.FileIO) -> Iterator[FileChunk]:
+def file_chunks(file: io.FileIO) -> Iterator[Bulk[FileChunk]]:
     with file:
         while data := file.read(PART_BYTES):
-            yield FileChunk(data=data)
+            yield Bulk(FileChunk(), data)
 
 
 def tree_chunks(

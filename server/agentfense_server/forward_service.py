@@ -13,6 +13,7 @@ from agentfense_proto.tree_chunks import PART_BYTES
 from agentfense_runtimes.network.relay import hang_up
 from agentfense_server.access.quotas import Quotas
 from agentfense_server.api import Call
+from agentfense_server.bulk_message import Bulk
 from agentfense_server.sandboxes import Sandboxes
 
 
@@ -22,7 +23,7 @@ class ForwardService:
     def __init__(self, sandboxes: Sandboxes, quotas: Quotas) -> None:
         self._sandboxes, self._quotas = sandboxes, quotas
 
-    def Forward(self, chunks: Iterator[pb.ForwardChunk], call: Call) -> Iterator[pb.ForwardChunk]:
+    def Forward(self, chunks: Iterator[pb.ForwardChunk], call: Call) -> Iterator[Bulk[pb.ForwardChunk]]:
         first = next(chunks, pb.ForwardChunk())
         sandbox = self._sandboxes.get(first.sandbox_id)
         if not 0 < first.port < 65_536:
@@ -37,10 +38,10 @@ class ForwardService:
                     feeder = threading.Thread(target=_feed, args=[chunks, connection], daemon=True)
                     feeder.start()
                     try:
-                        yield pb.ForwardChunk()
+                        yield Bulk(pb.ForwardChunk())
                         while data := connection.recv(PART_BYTES):
-                            yield pb.ForwardChunk(data=data)
-                        yield pb.ForwardChunk(is_end=True)
+                            yield Bulk(pb.ForwardChunk(), data)
+                        yield Bulk(pb.ForwardChunk(is_end=True))
                         while feeder.is_alive() and not live.has_ended():
                             feeder.join(0.5)
                     finally:

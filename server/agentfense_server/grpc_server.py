@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote
 
@@ -134,10 +135,7 @@ def _handler(method: MethodDescriptor, api: Api, peers: _PeerReader) -> "grpc.Rp
         except Exception as error:
             _abort(context, method, error)
 
-    codec = (
-        GetMessageClass(method.input_type).FromString,
-        GetMessageClass(method.output_type).SerializeToString,
-    )
+    codec = GetMessageClass(method.input_type).FromString, methodcaller("SerializeToString")
     if method.server_streaming:
         return grpc.stream_stream_rpc_method_handler(respond_in_stream, *codec)
     return grpc.stream_unary_rpc_method_handler(respond_once, *codec)

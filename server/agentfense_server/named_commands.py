@@ -12,6 +12,7 @@ from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import CommandNotFoundError, InvalidConfigurationError, SandboxError
 from agentfense_runtimes.execution import KILLED, Execution
+from agentfense_server.bulk_message import Bulk
 from agentfense_server.output_capture import pause_for_dropped
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _MERGED_BELOW_BYTES = 4096
 class Background:
     """Holds a command's latest output, so that it never waits for a reader."""
 
-    def __init__(self, events: Iterator[pb.ExecOutput]) -> None:
+    def __init__(self, events: Iterator[Bulk[pb.ExecOutput]]) -> None:
         self.result: pb.ExecResult | None = None
         self._chunks: deque[tuple[pb.ExecOutput.OutputType, bytes]] = deque()
         self._start = self._end = 0
@@ -57,13 +58,13 @@ class Background:
                 output=unread[::-1], next_offset=self._end, dropped_bytes=dropped, result=self.result
             )
 
-    def _collect(self, events: Iterator[pb.ExecOutput]) -> None:
+    def _collect(self, events: Iterator[Bulk[pb.ExecOutput]]) -> None:
         try:
             for event in events:
-                if event.HasField("result"):
-                    result = event.result
+                if event.rest.HasField("result"):
+                    result = event.rest.result
                 else:
-                    self._add(event.type, event.data)
+                    self._add(event.rest.type, event.data)
                     if self._start:
                         pause_for_dropped(len(event.data))
         except Exception:

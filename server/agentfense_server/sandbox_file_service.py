@@ -7,6 +7,7 @@ from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.codebase_pb2 import FileChunk, ListFilesResponse, TreeChunk
 from agentfense_proto.common_pb2 import Empty
 from agentfense_server.api import Call
+from agentfense_server.bulk_message import Bulk
 from agentfense_server.file_messages import file_chunks, listing_message, tree_chunks
 from agentfense_server.sandboxes import Sandboxes
 
@@ -17,7 +18,7 @@ class SandboxFileService:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
 
-    def ReadSandboxFile(self, request: pb.SandboxPathRequest, _: Call) -> Iterator[FileChunk]:
+    def ReadSandboxFile(self, request: pb.SandboxPathRequest, _: Call) -> Iterator[Bulk[FileChunk]]:
         return file_chunks(self._sandboxes.get(request.sandbox_id).space.files().open_file(request.path))
 
     def ReadSandboxTree(self, request: pb.SandboxPathRequest, _: Call) -> Iterator[TreeChunk]:

@@ -17,7 +17,7 @@ from agentfense_runtimes.execution import Execution
 from agentfense_server import requests, sandbox_requests
 from agentfense_server.annex import granted_execution
 from agentfense_server.api import Call
-from agentfense_server.command_run import CommandRun
+from agentfense_server.command_run import CommandRun, Output
 from agentfense_server.config import Config
 from agentfense_server.context import caller
 from agentfense_server.grants import Grants
@@ -68,7 +68,7 @@ class SandboxService:
     def Exec(self, request: pb.ExecRequest, context: Call) -> pb.ExecResult:
         return self._command(request, context).result()
 
-    def ExecStream(self, request: pb.ExecRequest, context: Call) -> Iterator[pb.ExecOutput]:
+    def ExecStream(self, request: pb.ExecRequest, context: Call) -> Iterator[Output]:
         return self._command(request, context).stream()
 
     def CreateSession(self, request: pb.CreateSessionRequest, _: Call) -> pb.Session:
@@ -91,10 +91,10 @@ class SandboxService:
     def SessionExec(self, request: pb.SessionExecRequest, context: Call) -> pb.ExecResult:
         return self._session_command(request, context).result()
 
-    def SessionExecStream(self, request: pb.SessionExecRequest, context: Call) -> Iterator[pb.ExecOutput]:
+    def SessionExecStream(self, request: pb.SessionExecRequest, context: Call) -> Iterator[Output]:
         return self._session_command(request, context).stream()
 
-    def Interact(self, inputs: Iterator[pb.ExecInput], context: Call) -> Iterator[pb.ExecOutput]:
+    def Interact(self, inputs: Iterator[pb.ExecInput], context: Call) -> Iterator[Output]:
         request = next(inputs, pb.ExecInput()).start
         request.exact.SetInParent()
         sandbox = self._sandboxes.get(request.sandbox_id)
