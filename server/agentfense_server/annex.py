@@ -22,7 +22,7 @@ _HAND_BACK_SECONDS = 600
 def granted_execution(sandbox: Sandbox, command: Command, spend: Callable[[], Grant]) -> Iterator[Execution]:
     """What it wrote is published as the block ends, and all that it started is gone."""
     sharing = sandbox.space.tree.sharing
-    with sandbox.command_under_way(), ExitStack() as parts:
+    with ExitStack() as parts:
         with sandbox.lock:
             live, profile = sandbox.running(), sandbox.network_profile()
             # One hold of the lock, so that it starts from the very files that were checked.

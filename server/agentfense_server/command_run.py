@@ -9,6 +9,7 @@ from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.error_wire import to_status
 from agentfense_proto.errors import OutputLimitError, SandboxError, SessionClosedError
 from agentfense_runtimes.execution import Execution, Interruption, Outcome
+from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_runtimes.output_pipes import Stream
 from agentfense_runtimes.workspace.workspace import SandboxEndedError
 from agentfense_server.api import Call, wire_text
@@ -26,6 +27,8 @@ _HEADS = {
 }
 
 Captures = dict[Stream, Capture]
+Begin = Callable[[LiveSandbox], AbstractContextManager[Execution]]
+"""Leaving its block kills the command if it still runs."""
 Output = Bulk[pb.ExecOutput]
 
 
@@ -33,7 +36,7 @@ Output = Bulk[pb.ExecOutput]
 class CommandRun:
     sandbox: Sandbox
     command: str
-    begin: Callable[[], AbstractContextManager[Execution]]
+    begin: Begin
     context: Call | None
     """The call whose end cancels the command."""
     raise_on_denial: bool
@@ -87,7 +90,7 @@ class CommandRun:
 
     @contextmanager
     def _running(self) -> Iterator[Execution]:
-        with self.begin() as execution:
+        with self.sandbox.command_under_way() as live, self.begin(live) as execution:
             self.execution = execution
             self.sandbox.audit("command", command=self.command, session=self.session_id or None)
 

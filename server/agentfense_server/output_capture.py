@@ -61,6 +61,8 @@ class Capture:
 
 def fit(stdout: Capture, stderr: Capture, budget: int) -> tuple[str, str]:
     """The smaller may take up to half of the budget, and the larger gets the rest."""
+    if 3 * (stdout.total + stderr.total) <= budget // 2:  # Even if every byte is invalid.
+        return stdout.text(budget), stderr.text(budget)
     smaller, larger = sorted((stdout, stderr), key=Capture.text_size)
     smaller_text = smaller.text(budget // 2)
     larger_text = larger.text(budget - len(smaller_text.encode()))

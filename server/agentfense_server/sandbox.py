@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from agentfense_policies.network import Profile
@@ -21,7 +21,7 @@ from agentfense_runtimes.cgroups import KILL_PATIENCE_SECONDS, Limits
 from agentfense_runtimes.denial import Denial
 from agentfense_runtimes.disk import DiskUse
 from agentfense_runtimes.enclosure import Runtime
-from agentfense_runtimes.execution import Execution, Interruption
+from agentfense_runtimes.execution import Interruption
 from agentfense_runtimes.live_sandbox import LiveSandbox, plan_for
 from agentfense_runtimes.network.proxy import Egress
 from agentfense_runtimes.processes import Hooks, Host
@@ -249,20 +249,12 @@ class Sandbox:
             self.space.discard()
             self.audit("sandbox", status="destroyed")
 
-    @contextmanager
-    def execution(self, begin: Callable[[LiveSandbox], Execution]) -> Iterator[Execution]:
-        """Leaving the block kills the command if it still runs."""
-        with self.command_under_way() as live, closing(begin(live)) as execution:
-            yield execution
-
-    @contextmanager
-    def command_under_way(self) -> Iterator[LiveSandbox]:
+    def command_under_way(self) -> AbstractContextManager[LiveSandbox]:
         """On its quota and its disk, whether it runs in the sandbox or in an annex."""
-        with self._around.quotas.command_in_flight(self.tenant), self._entered() as live:
-            yield live
+        return self._entered(self._around.quotas.command_in_flight(self.tenant))
 
     def open_session(self, identifier: str, shell: str, env: Mapping[str, str]) -> OpenedSession:
-        with self._entered() as live:
+        with self._entered(nullcontext()) as live:
             session = live.open_session(identifier, shell, env)
         return OpenedSession(session, self, shell or "/bin/sh", time.time_ns())
 
@@ -285,13 +277,13 @@ class Sandbox:
         return SandboxNotRunningError(self.id, status_name(STOPPED if status == RUNNING else status))
 
     @contextmanager
-    def _entered(self) -> Iterator[LiveSandbox]:
+    def _entered(self, quota: AbstractContextManager[None]) -> Iterator[LiveSandbox]:
         running = self._running
         if running is None:
             raise self.why_not_running()
         live, workspace = running
         try:
-            with self.space.tree.sharing.command_in(workspace):
+            with quota, self.space.tree.sharing.command_in(workspace):
                 self._is_over_storage_quota = self._around.is_over_storage_quota(self.tenant)
                 self._storage.disks.before_command(self.space.disk)
                 yield live

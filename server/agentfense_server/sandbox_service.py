@@ -1,8 +1,8 @@
 """Translates the calls of SandboxService."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -14,10 +14,11 @@ from agentfense_proto import sandbox_pb2 as pb
 from agentfense_proto.errors import SessionClosedError
 from agentfense_runtimes.command import Command
 from agentfense_runtimes.execution import Execution
+from agentfense_runtimes.live_sandbox import LiveSandbox
 from agentfense_server import requests, sandbox_requests
 from agentfense_server.annex import granted_execution
 from agentfense_server.api import Call
-from agentfense_server.command_run import CommandRun, Output
+from agentfense_server.command_run import Begin, CommandRun, Output
 from agentfense_server.config import Config
 from agentfense_server.context import caller
 from agentfense_server.grants import Grants
@@ -149,10 +150,12 @@ class SandboxService:
     def _direct(
         self, sandbox: Sandbox, request: pb.ExecRequest, command: Command, context: Call | None
     ) -> CommandRun:
-        begin = partial(sandbox.execution, lambda live: live.run(command))
-        if request.grant:
-            spend = partial(self._grants.spend, sandbox, request.grant, command)
-            begin = partial(granted_execution, sandbox, command, spend)
+        def begin(live: LiveSandbox) -> AbstractContextManager[Execution]:
+            if request.grant:
+                spend = partial(self._grants.spend, sandbox, request.grant, command)
+                return granted_execution(sandbox, command, spend)
+            return closing(live.run(command))
+
         run = self._run(sandbox, request, begin, context)
         run.is_granted = bool(request.grant)
         return run
@@ -164,8 +167,9 @@ class SandboxService:
             raise SessionClosedError(session.id)
         text = requests.text_without_nul("command", request.command)
         timeout, measure = requests.timeout(request.timeout, self._config), request.HasField("exact")
-        begin = partial(opened.sandbox.execution, lambda _: session.run(text, timeout, measure=measure))
-        run = self._run(opened.sandbox, request, begin, context)
+        run = self._run(
+            opened.sandbox, request, lambda _: closing(session.run(text, timeout, measure=measure)), context
+        )
         run.session_id = session.id
         return run
 
@@ -173,7 +177,7 @@ class SandboxService:
         self,
         sandbox: Sandbox,
         request: pb.ExecRequest | pb.SessionExecRequest,
-        begin: Callable[[], AbstractContextManager[Execution]],
+        begin: Begin,
         context: Call | None,
     ) -> CommandRun:
         on_denial = sandbox.labels.get(sandbox_requests.ON_DENIAL_LABEL, self._config.exec.on_denial)

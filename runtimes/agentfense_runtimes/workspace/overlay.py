@@ -49,10 +49,18 @@ class Overlay:
             self.tree = kernel.open_beneath(self.mount, TREE, _FOLDER)
             resources.callback(os.close, self.tree)
             self._resources = resources.pop_all()
-        self._upper_tree = folder / "upper" / TREE
+        self._upper_tree = f"{folder}/upper/{TREE}"
 
     def close(self) -> None:
         self._resources.close()
+
+    def is_untouched(self) -> bool:
+        """Any change, at any depth, first brings the top folder into the upper one, where it stays."""
+        try:
+            os.lstat(self._upper_tree)
+        except FileNotFoundError:
+            return True
+        return False
 
     @contextmanager
     def open(self, path: str, flags: int = _FOLDER) -> Iterator[int]:

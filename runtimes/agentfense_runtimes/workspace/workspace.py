@@ -76,6 +76,8 @@ class Workspace:
 
     def publish(self, scope: str = "", *, beneath: bool = True) -> None:
         """With a scope: only that path, its ancestors and what is beneath it."""
+        if self._overlay.is_untouched():
+            return
         codebase = self._codebase
         publication = Publication(
             codebase, self.policy, self._overlay, self._manifest, has_processes=self.is_busy()
@@ -98,7 +100,7 @@ class Workspace:
         self._outdated |= publication.to_restore
 
     def may_have_changes(self) -> bool:
-        return any(scan(self._overlay, self._manifest, "", beneath=True))
+        return not self._overlay.is_untouched() and any(scan(self._overlay, self._manifest, "", beneath=True))
 
     def catch_up(self, *, is_dirty: bool) -> None:
         if self._generation == self._codebase.generation and not self._outdated:
