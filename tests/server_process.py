@@ -103,7 +103,7 @@ class ServerProcess:
         return [
             target
             for target in targets
-            if target in ("/", "/tree") or re.search("seccomp|pidfd|/run/", target)
+            if target in ("/", "/tree") or re.search("seccomp|pidfd|/run/|/cgroup/", target)
         ]
 
     def kill(self):

@@ -128,6 +128,18 @@ def test_a_disk_limit_ends_in_an_error_that_removing_files_mends(harness, comman
     assert sandbox.run("echo > more; cat before").stdout == "safe\n"
 
 
+def test_growth_that_the_disks_totals_do_not_show_is_stopped(small_disk, own_server):
+    sandbox = start(own_server(data=small_disk), disk_bytes=20 * MEBIBYTE)
+    (elsewhere := small_disk / "elsewhere").write_bytes(bytes(24 * MEBIBYTE))
+    command = sandbox.start_command("while :; do sleep 0.1; done", timeout=60)
+    # To the totals, this is a write in the sandbox and a removal elsewhere at the same moment.
+    elsewhere.rename(small_disk / "sandboxes" / sandbox.id / "tmp" / "junk")
+    (small_disk / "other").write_text("The totals move a little.")
+    with pytest.raises(af.ResourceLimitExceededError) as caught:
+        command.wait()
+    assert (caught.value.resource_type, caught.value.limit) == ("disk", str(20 * MEBIBYTE))
+
+
 @pytest.mark.cgroup_v2
 @pytest.mark.every_runtime
 def test_a_file_that_is_removed_but_open_counts(harness):

@@ -101,6 +101,28 @@ def test_random_kills(own_server):
         assert sorted(listed) == sorted(model.files)
 
 
+@pytest.mark.parametrize("pause", [0, 1], ids=["before the sync", "after it"])
+def test_the_last_of_many_quick_changes_to_a_path_outlasts_a_crash(own_server, pause):
+    rng, server = random.Random(pause), own_server()
+    harness = Harness(server)
+    sandbox, files = harness.sandbox(), {}
+    for _ in range(60):
+        if (path := rng.choice(PATHS)) in files and rng.random() < 0.5:
+            sandbox.run(f"rm {path}")
+            sandbox.list_files()
+            del files[path]
+        else:
+            sandbox.write_file(path, files.setdefault(path, "") + "more")
+            files[path] += "more"
+    time.sleep(pause)
+    server.kill()
+    recovered = Harness(own_server())
+    codebase = recovered.client.get_codebase(sandbox.codebase_id)
+    assert recovered.files(codebase.id) == files
+    assert (codebase.file_count, codebase.size) == (len(files), sum(map(len, files.values())))
+    assert len(os.listdir(server.data / "codebases" / codebase.id)) == len(files)
+
+
 def test_a_deadline_holds_across_a_crash(own_server):
     server = own_server()
     harness = Harness(server)

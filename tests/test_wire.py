@@ -1,3 +1,4 @@
+import random
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from agentfense_proto import codebase_pb2, common_pb2, sandbox_pb2
+from agentfense_server.bulk_message import Bulk
 from tests.server_process import CHECKOUT
 
 
@@ -77,3 +79,13 @@ def test_the_error_reference_is_current(tmp_path):
     assert (tmp_path / "page").read_text() == (CHECKOUT / "docs/error-reference.md").read_text(), (
         "run make proto"
     )
+
+
+@pytest.mark.parametrize("rest", [sandbox_pb2.ExecOutput(type=2), sandbox_pb2.ForwardChunk(port=1)])
+def test_a_bulk_message_is_what_protobuf_would_send(rest):
+    rng = random.Random(0)
+    edges = [(1 << bits) + step for bits in (0, 7, 14, 21) for step in (-1, 0)]
+    for size in (*edges, *(rng.randrange(1 << 20) for _ in range(20))):
+        whole = type(rest)(data=rng.randbytes(size))
+        whole.MergeFrom(rest)
+        assert Bulk(rest, whole.data).SerializeToString() == whole.SerializeToString()

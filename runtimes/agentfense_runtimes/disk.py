@@ -5,6 +5,7 @@ import os
 import stat
 import struct
 import subprocess
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,10 @@ class SandboxDisk:
         """The resource and its limit, while the gate refuses all writes."""
         self.is_in_use: Callable[[], bool] = lambda: False
         self.pids: Callable[[], Iterable[int]] = tuple
+        self.cpu_seconds: Callable[[], float] = float
+        self.known_at = time.monotonic()
+        """When `used` was last true."""
+        self._cpu_when_measured = 0.0
         self.stop_writers: Callable[[], None] = lambda: None
         self.folder, self._project = folder, project
         is_new = not folder.exists()
@@ -60,6 +65,9 @@ class SandboxDisk:
             and self.limit_passed_by(self.used.plus(self.unmeasured)) is not None
         )
 
+    def has_worked_since_measured(self) -> bool:
+        return self.cpu_seconds() != self._cpu_when_measured
+
     def limit_passed_by(self, use: DiskUse) -> tuple[str, str] | None:
         if use.bytes >= self.limit.bytes:
             return "disk", str(self._own_limit.bytes)
@@ -73,6 +81,7 @@ class SandboxDisk:
 
     def measure(self) -> DiskUse:
         self.unmeasured, self.is_measured = DiskUse(), True
+        self.known_at, self._cpu_when_measured = time.monotonic(), self.cpu_seconds()
         if self.has_quota:
             self.used = DiskUse(*kernel.project_use(str(self.folder), self._project))
         else:

@@ -95,6 +95,9 @@ class LiveSandbox:
     def pids(self) -> set[int]:
         return self.cgroup.all_members().union(*(annex.pids() for annex in list(self._annexes)))
 
+    def cpu_seconds(self) -> float:
+        return self.cgroup.cpu_seconds() + sum(annex.cpu_seconds() for annex in list(self._annexes))
+
     def connect(self, port: int) -> socket.socket:
         with self._admitted():
             sandbox = os.dup(self._enclosure.pidfd)

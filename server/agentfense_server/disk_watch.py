@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from pathlib import Path
 
 from agentfense_proto.errors import ResourceLimitExceededError
@@ -11,6 +12,7 @@ from agentfense_runtimes.disk import DiskUse, SandboxDisk
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
+_TURN_SECONDS, _REST_FOR_EACH_SECOND_OF_TURNS = 1, 50
 _LARGEST_SHARE_RESERVED = 4
 _FILES_RESERVED = 2000
 _NEGLIGIBLE = DiskUse(256 << 10, 50)
@@ -28,8 +30,9 @@ def reserve_of(folder: Path, wanted_bytes: int) -> DiskUse:
 
 
 class DiskWatch:
-    """The file system's own totals are cheap to read, and a sandbox's are not. So a sandbox is measured only
-    once the whole file system has grown by enough to have taken it past a limit.
+    """The file system's own totals are cheap to read, and a sandbox's are not. So a sandbox is measured once
+    the whole file system has grown by enough to have taken it past a limit. Removals elsewhere hide growth from
+    the totals, so those that have worked are also measured in turn.
     """
 
     def __init__(self, folder: Path, reserve_bytes: int) -> None:
@@ -39,6 +42,7 @@ class DiskWatch:
         self._lock = threading.Lock()
         self._wanted, self._closing = threading.Event(), threading.Event()
         self._last_free = self._free()
+        self._totals_changed_at = self._next_turn = 0.0
         self._thread = threading.Thread(target=self._work, name="disk")
         self._thread.start()
 
@@ -87,7 +91,9 @@ class DiskWatch:
             grown = DiskUse(
                 *(max(before - now, 0) for before, now in zip(self._last_free, free, strict=True))
             )
-            self._last_free = free
+            if free != self._last_free:
+                self._last_free, self._totals_changed_at = free, time.monotonic()
+            active = self._active
             for disk in self._active:
                 disk.unmeasured = disk.unmeasured.plus(grown)
             suspects = [
@@ -97,6 +103,7 @@ class DiskWatch:
             if not self._active and not self._closing.is_set():
                 self._wanted.clear()
         stopped = [disk for disk in suspects if self._stop_if_growing(disk)]
+        self._take_turn(active)
         # Files that are removed, but held in a socket or a mapping, cannot be seen to grow.
         if not stopped and grown.bytes > _NEGLIGIBLE.bytes and free.bytes < self._reserve.bytes // 4:
             log.error(
@@ -104,6 +111,18 @@ class DiskWatch:
             )
             for disk in suspects:
                 disk.stop_writers()
+
+    def _take_turn(self, disks: set[SandboxDisk]) -> None:
+        if (started := time.monotonic()) < self._next_turn:
+            return
+        before = min(self._totals_changed_at, started - _TURN_SECONDS)
+        due = [disk for disk in disks if not disk.has_quota and disk.known_at < before]
+        for disk in sorted(due, key=lambda disk: disk.known_at):
+            if disk.has_worked_since_measured():
+                self._stop_if_growing(disk)
+                break
+            disk.known_at = started
+        self._next_turn = started + (time.monotonic() - started) * _REST_FOR_EACH_SECOND_OF_TURNS
 
     def _stop_if_growing(self, disk: SandboxDisk) -> bool:
         """Only growth is stopped, so that a bystander lives on, and so does a command that removes files."""

@@ -67,8 +67,11 @@ class Isolations:
     def of(self, codebase: Codebase, sandbox_id: str) -> Isolation | None:
         return family.isolations.get(sandbox_id) if (family := self._families.get(codebase)) else None
 
-    def snapshots(self, codebase: Codebase) -> dict[str, Snapshot]:
-        return dict(family.snapshots) if (family := self._families.get(codebase)) else {}
+    def snapshots(self, codebase: Codebase) -> list[Snapshot]:
+        return list(family.snapshots.values()) if (family := self._families.get(codebase)) else []
+
+    def snapshot(self, codebase: Codebase, snapshot_id: str) -> Snapshot | None:
+        return family.snapshots.get(snapshot_id) if (family := self._families.get(codebase)) else None
 
     def folder_of(self, snapshot_id: str) -> Path:
         return self._folder / snapshot_id

@@ -172,7 +172,7 @@ class Sandbox:
         live = LiveSandbox(self._around.pool.take(plan, self.id), mounts, workspace, hooks, egress)
         workspace.has_processes, workspace.on_incoming = live.has_processes, self.space.make_room_for_others
         disk.allow(DiskUse(), DiskUse())
-        disk.is_in_use, disk.pids = workspace.is_busy, live.pids
+        disk.is_in_use, disk.pids, disk.cpu_seconds = workspace.is_busy, live.pids, live.cpu_seconds
         disk.stop_writers = lambda: live.kill_all(Interruption.DISK_LIMIT)
         self._running, self._denials = (live, workspace), 0
         how = "project quota" if disk.has_quota else "watched"

@@ -31,14 +31,12 @@ class Snapshots:
     def of(self, sandbox: Sandbox) -> list[Snapshot]:
         with sandbox.lock:
             own = (
-                each
-                for each in self._isolations.snapshots(sandbox.codebase).values()
-                if each.sandbox_id == sandbox.id
+                each for each in self._isolations.snapshots(sandbox.codebase) if each.sandbox_id == sandbox.id
             )
         return sorted(own, key=lambda each: each.created_ns)
 
     def get(self, sandbox: Sandbox, snapshot_id: str) -> Snapshot:
-        found = self._isolations.snapshots(sandbox.codebase).get(snapshot_id)
+        found = self._isolations.snapshot(sandbox.codebase, snapshot_id)
         if found is None or found.sandbox_id != sandbox.id:
             raise SnapshotNotFoundError(snapshot_id=snapshot_id[:100], sandbox_id=sandbox.id)
         return found
@@ -65,9 +63,10 @@ class Snapshots:
                 yield self.get(sandbox, snapshot_id)
                 return
             with sandbox.space.tree.sharing.published():
-                latest, known = self._latest.get(sandbox), self._isolations.snapshots(sandbox.codebase)
-                if latest and latest.snapshot_id in known and latest.state == sandbox.state_mark():
-                    yield known[latest.snapshot_id]
+                latest = self._latest.get(sandbox)
+                known = latest and self._isolations.snapshot(sandbox.codebase, latest.snapshot_id)
+                if latest and known and latest.state == sandbox.state_mark():
+                    yield known
                     return
             snapshot = self._take(sandbox, identifier("snap", ""), DiskUse())
             try:
@@ -111,8 +110,8 @@ class Snapshots:
             snapshot = Snapshot(snapshot_id, sandbox.id, head, base, time.time_ns(), DiskUse())
             self._isolations.hold(snapshot)
 
-        origin = self._isolations.snapshots(codebase).get(
-            sandbox.space.isolation().origin if sandbox.space.is_isolated else ""
+        origin = self._isolations.snapshot(
+            codebase, sandbox.space.isolation().origin if sandbox.space.is_isolated else ""
         )
         # What it got from its parent does not count, but a restore must not raise its limit.
         inherited = origin.private_use if origin and origin.sandbox_id != sandbox.id else DiskUse()

@@ -206,7 +206,7 @@ class Conversation:
         return (
             near.their_http_version == b"1.1"
             and h11.MUST_CLOSE not in near.states.values()
-            and (b"close" not in header(response, b"connection").lower())
+            and not _asks_to_close(response)
         )
 
     def _check(self, target: Target) -> None:
@@ -257,4 +257,8 @@ class Conversation:
 
 
 def _is_persistent(response: h11.Response | h11.InformationalResponse) -> bool:
-    return response.http_version == b"1.1" and b"close" not in header(response, b"connection").lower()
+    return response.http_version == b"1.1" and not _asks_to_close(response)
+
+
+def _asks_to_close(response: h11.Response | h11.InformationalResponse) -> bool:
+    return b"close" in header(response, b"connection").lower()
