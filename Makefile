@@ -55,10 +55,10 @@ soak: setup
 	@bin/install-packages curl openssl
 	$(BIN)/python -m bench.soak $(ARGS)
 
-$(INPUTS)/complete: | setup
+$(INPUTS)/complete: Makefile | setup
 	rm -rf $(INPUTS)
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $(INPUTS)/django 'django==5.2.*'
-	$(BIN)/pip install --quiet --no-deps --no-compile --target $(INPUTS)/ansible 'ansible==10.7.0'
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(INPUTS)/large 'ansible==10.7.0' 'plotly==5.24.1'
 	$(BIN)/pip download --quiet --no-deps --no-binary brotli --dest $(INPUTS)/brotli 'brotli==1.1.0'
 	tar -C $(INPUTS)/brotli --strip-components=1 -xf $(INPUTS)/brotli/*.tar.gz
 	touch $@

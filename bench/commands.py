@@ -14,6 +14,7 @@ from bench.setting import ONE_SHOT, USUAL, against_one_shot, bare_server, one_sh
 from bench.timing import compare, seconds
 
 _BUSY_SECONDS = 2
+_RULES = get_preset("development")
 
 
 def rows(setting):
@@ -28,6 +29,7 @@ def rows(setting):
             yield against_one_shot(
                 "`true` in a shell session", lambda: seconds(lambda: session.exec("true")), 0.2
             )
+        yield _first_result("the floor: three calls to a bare gRPC server", nowhere, "", None)
         yield from _starts(SandboxClient(server.endpoint), made.codebase_id)
         yield _throughput(server.endpoint, made.codebase_id)
         sandbox.run("mkdir many && cd many && seq 30000 | xargs touch", raise_on_error=True)
@@ -36,39 +38,31 @@ def rows(setting):
         )
 
 
-def _starts(client, codebase_id):
-    rules, started = get_preset("development"), []
+def _cycle(client, codebase_id):
+    """The seconds to a first result, and those that the destroy then takes."""
+    began = time.perf_counter()
+    sandbox_id = client.create_sandbox(codebase_id, _RULES).id
+    client.start_sandbox(sandbox_id)
+    assert client.exec(sandbox_id, "true").exit_code == 0
+    return time.perf_counter() - began, seconds(lambda: client.destroy_sandbox(sandbox_id))
 
-    def start():
-        started.append(client.create_sandbox(codebase_id, rules).id)
-        client.start_sandbox(started[-1])
-        assert client.exec(started[-1], "true").exit_code == 0
 
-    def destroy():
-        client.destroy_sandbox(started.pop())
-
+def _first_result(what, client, codebase_id, target):
     def after_a_pause(work):
         """The pool fills meanwhile. Caches also go cold, so the baseline gets the same pause."""
         time.sleep(0.05)
         return work()
 
-    def start_alone():
-        taken = seconds(start)
-        destroy()
-        return taken
-
-    paused = (partial(after_a_pause, each) for each in (start_alone, one_shot_bwrap))
-    yield compare(
-        "create, start, first result, 50 ms apart",
-        next(paused),
-        ONE_SHOT,
-        next(paused),
-        1,
-        turns=7,
-        each_turn=10,
+    work, baseline = (
+        partial(after_a_pause, each) for each in (lambda: _cycle(client, codebase_id)[0], one_shot_bwrap)
     )
+    return compare(f"{what}, 50 ms apart", work, ONE_SHOT, baseline, target, turns=7, each_turn=10)
+
+
+def _starts(client, codebase_id):
+    yield _first_result("create, start, first result", client, codebase_id, 1)
     yield against_one_shot(
-        "the same, then destroy, back to back", lambda: seconds(start) + seconds(destroy), 2.5, 40
+        "the same, then destroy, back to back", lambda: sum(_cycle(client, codebase_id)), 2.5, 40
     )
 
 

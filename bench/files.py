@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pyflakes
@@ -12,6 +13,9 @@ from bench.setting import INPUTS, LARGE, TREES, process
 from bench.timing import compare, seconds
 
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+_SETTLING_SECONDS = (
+    1  # The server syncs and audits an upload in the background. `from_local` has that in its time.
+)
 
 
 def rows(setting):
@@ -62,6 +66,7 @@ def _first_start(setting, server, name, tree):
 
     def start():
         client.upload_folder(codebase := client.create_codebase("bench", "bench").id, tree)
+        time.sleep(_SETTLING_SECONDS)
         os.sync()
         return seconds(
             lambda: af.Sandbox.from_codebase(codebase, "development", endpoint=server.endpoint).run("true")

@@ -8,8 +8,8 @@ from bench import commands, density, docker, files, interfaces, neighbours, netw
 from bench.setting import Setting
 from bench.timing import HEADER
 
-# Those that remove many files come last.
-PARTS = (commands, files, transfers, network, docker, neighbours, review, density, interfaces)
+# Those that remove many files come last: for minutes after, ext4 without a journal is slow to make new ones.
+PARTS = (transfers, files, commands, network, docker, neighbours, review, density, interfaces)
 
 
 def main(*names):

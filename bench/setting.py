@@ -11,8 +11,8 @@ from tests.docker_engine import IMAGES, DockerEngine
 from tests.server_process import CHECKOUT, ServerProcess
 
 INPUTS = CHECKOUT / ".cache/bench"
-SMALL, USUAL, LARGE = CHECKOUT / "examples/shop", INPUTS / "django", INPUTS / "ansible"
-TREES = {"Django": USUAL, "Ansible": LARGE}
+SMALL, USUAL, LARGE = CHECKOUT / "examples/shop", INPUTS / "django", INPUTS / "large"
+TREES = {"Django": USUAL, "10x": LARGE}
 CLI = str(Path(sys.executable).with_name("agentfense"))
 ONE_SHOT = "one-shot bwrap"
 
@@ -31,7 +31,7 @@ def one_shot_bwrap():
 
 
 def against_one_shot(what, work, target, each_turn=50):
-    return compare(what, work, ONE_SHOT, one_shot_bwrap, target, turns=7, each_turn=each_turn)
+    return compare(what, work, ONE_SHOT, one_shot_bwrap, target, turns=15, each_turn=each_turn)
 
 
 @contextmanager

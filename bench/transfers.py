@@ -26,7 +26,7 @@ def rows(setting):
             "a bare gRPC server",
             sdk_upload(bare),
             1.6,
-            turns=3,
+            turns=7,
         )
         for name, tree in TREES.items():
             yield from _trees(setting, server.endpoint, name, tree)
@@ -65,7 +65,7 @@ def _streams(endpoint, bare):
                 "a bare gRPC stream",
                 lambda work=work: seconds(lambda: work(nowhere)),
                 round(1 / 0.7, 2),
-                turns=5,
+                turns=15 if size < 100 << 20 else 7,
             )
 
 

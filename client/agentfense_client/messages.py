@@ -133,8 +133,7 @@ def session(message: sandbox_pb2.Session) -> types.Session:
 
 
 def file_info(message: codebase_pb2.FileInfo) -> types.FileInfo:
-    (modified_at,) = _times(message, "modified_at")
-    target = message.symlink_target or None
+    modified_at, target = _time(message, "modified_at"), message.symlink_target or None
     return types.FileInfo(
         message.path, message.name, message.is_dir, message.size, modified_at, message.mode, target
     )
@@ -206,10 +205,12 @@ def _member(kind: type[E], number: int) -> E:
 
 
 def _times(message: Any, *names: str) -> list[datetime | None]:
-    """Naive local times, as in the published SDK."""
-    return [
-        datetime.fromtimestamp(getattr(message, name).ToMicroseconds() / 1e6)
-        if message.HasField(name)
-        else None
-        for name in names
-    ]
+    return [_time(message, name) for name in names]
+
+
+def _time(message: Any, name: str) -> datetime | None:
+    """A naive local time, as in the published SDK."""
+    if not message.HasField(name):
+        return None
+    time = getattr(message, name)
+    return datetime.fromtimestamp(time.seconds + time.nanos // 1000 / 1e6)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from agentfense_proto.codebase_pb2 import FileChunk, FileInfo, ListFilesResponse, TreeChunk, TreeEntry
+from agentfense_proto.codebase_pb2 import FileChunk, ListFilesResponse, TreeChunk, TreeEntry
 from agentfense_proto.errors import FileNotFoundError, PermissionDeniedError
 from agentfense_proto.tree_chunks import PART_BYTES, in_chunks
 from agentfense_runtimes.workspace.records import FILE, FOLDER, SYMLINK, Entry
@@ -19,7 +19,17 @@ _KINDS = {FILE: TreeEntry.KIND_FILE, FOLDER: TreeEntry.KIND_FOLDER, SYMLINK: Tre
 
 
 def listing_message(listing: Listing) -> ListFilesResponse:
-    return ListFilesResponse(files=(_file_info(path, entry) for path, entry in listing))
+    response = ListFilesResponse()
+    for raw_path, (kind, mode, mtime_ns, size, content, _) in listing:
+        path = wire_text(raw_path)
+        file = response.files.add(path=path, name=name_of(path), is_dir=kind == FOLDER, size=size, mode=mode)
+        modified = file.modified_at
+        modified.seconds, modified.nanos = divmod(
+            mtime_ns, 10**9
+        )  # FromNanoseconds takes three times as long.
+        if kind == SYMLINK:
+            file.symlink_target = wire_text(os.fsdecode(content))
+    return response
 
 
 def file_chunks(file: io.FileIO) -> Iterator[Bulk[FileChunk]]:
@@ -93,14 +103,3 @@ def _file_parts(part: TreeEntry, open_file: Callable[[], io.FileIO]) -> Iterator
         yield part
         while data := file.read(PART_BYTES):
             yield TreeEntry(kind=TreeEntry.KIND_MORE_DATA, data=data)
-
-
-def _file_info(path: str, entry: Entry) -> FileInfo:
-    path = wire_text(path)
-    message = FileInfo(
-        path=path, name=name_of(path), is_dir=entry.kind == FOLDER, size=entry.size, mode=entry.mode
-    )
-    message.modified_at.FromNanoseconds(entry.mtime_ns)
-    if entry.kind == SYMLINK:
-        message.symlink_target = wire_text(os.fsdecode(entry.content))
-    return message

@@ -163,7 +163,7 @@ class SandboxService:
     def _session_command(self, request: pb.SessionExecRequest, context: Call) -> CommandRun:
         opened = self._sandboxes.session(request.session_id)
         session = opened.session
-        if session.closed_at() is not None:
+        if not session.is_open():
             raise SessionClosedError(session.id)
         text = requests.text_without_nul("command", request.command)
         timeout, measure = requests.timeout(request.timeout, self._config), request.HasField("exact")
