@@ -4,6 +4,7 @@ import secrets
 import signal
 import subprocess
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -11,8 +12,10 @@ import pytest
 
 import agentfense_client as af
 from agentfense_runtimes.cgroups import Cgroup, Limits
+from agentfense_runtimes.disk import DiskUse, SandboxDisk
 from agentfense_runtimes.guarantees import checked_guarantees
 from agentfense_runtimes.host_cgroup import cgroup_folders
+from agentfense_server.disk_watch import DiskWatch
 from tests.server_process import CHECKOUT, wait_until
 
 MEBIBYTE = 1 << 20
@@ -126,6 +129,26 @@ def test_a_disk_limit_ends_in_an_error_that_removing_files_mends(harness, comman
         sandbox.write_file("/tmp/more", bytes(4 * MEBIBYTE))
     assert sandbox.run("rm -rf junk more /tmp/junk").success
     assert sandbox.run("echo > more; cat before").stdout == "safe\n"
+
+
+def test_a_slow_measurement_holds_up_no_other(tmp_path):
+    slow, growing = (SandboxDisk(tmp_path / name, DiskUse(MEBIBYTE, 100), 1) for name in "ab")
+    began, stopped = threading.Event(), threading.Event()
+
+    def no_pids_for_long():
+        began.set()
+        stopped.wait(60)
+        return []
+
+    slow.pids, slow.unmeasured, growing.stop_writers = no_pids_for_long, slow.limit, stopped.set
+    with closing(DiskWatch(tmp_path, 0)) as watch:
+        slow.is_in_use = growing.is_in_use = lambda: True
+        watch.before_command(slow)
+        assert began.wait(20)
+        watch.before_command(growing)
+        (growing.folder / "junk").write_bytes(bytes(2 * MEBIBYTE))
+        growing.unmeasured = growing.limit
+        assert stopped.wait(20)
 
 
 def test_growth_that_the_disks_totals_do_not_show_is_stopped(small_disk, own_server):

@@ -5,13 +5,16 @@ import hashlib
 import os
 import random
 import stat
+import threading
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 from agentfense_policies.policy import policy_for
 from agentfense_policies.rules import Level, Rule
+from agentfense_runtimes import light_python
 from agentfense_runtimes.workspace.blobs import Blobs
 from agentfense_runtimes.workspace.placement import Placement
 from agentfense_runtimes.workspace.records import FILE, FOLDER, SYMLINK, Entry
@@ -97,3 +100,19 @@ def test_a_large_blob_that_fails_leaves_nothing(tmp_path, keep_free):
     with pytest.raises(OSError) as caught:
         Blobs(tmp_path, 1 << 30, keep_free).add(chunks(), 0o644, 0)
     assert (caught.value.errno, os.listdir(tmp_path)) == (errno.ENOSPC if keep_free else errno.EIO, [])
+
+
+def test_a_batch_whose_thread_did_not_start_reaches_no_other_file(tmp_path, monkeypatch):
+    blobs = Blobs(tmp_path, 1 << 30)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError("can't start new thread")))
+        blobs.add([b"a" * (2 << 20)], 0o644, 0)
+    blob = blobs.add([b"b" * (1 << 20)], 0o644, 0)
+    assert (tmp_path / blob.name).read_bytes() == b"b" * (1 << 20)
+
+
+def test_a_maker_that_says_nothing_has_not_made_its_part(tmp_path, monkeypatch):
+    codebase = random_codebase(random.Random(0), tmp_path / "blobs", 1000)
+    monkeypatch.setattr(light_python, "command_for", lambda _: ["true"])
+    with pytest.raises(ChildProcessError):
+        build_view(tmp_path / "view", codebase, Placement(POLICY, codebase.blobs, UID))

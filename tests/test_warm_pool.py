@@ -1,3 +1,4 @@
+import os
 import re
 import urllib.request
 
@@ -82,3 +83,26 @@ def test_only_so_many_shells_wait_and_all_sandboxes_answer(own_server):
     assert [output(each, f"echo {number}") for number, each in enumerate(sandboxes * 2)] == [
         f"{n}\n" for n in range(40)
     ]
+
+
+@pytest.mark.bubblewrap_only
+def test_a_server_that_ran_out_of_descriptors_frees_all_and_answers_again(own_server):
+    server = own_server({"runtime": {"warm_sandboxes": 0}})
+    sandbox, process = Harness(server).own_sandbox(), psutil.Process(server.process.pid)
+    usual, failures = process.rlimit(psutil.RLIMIT_NOFILE), 0
+    for spare in range(30):  # So that each step of a command is the one to fail, in turn.
+        used = set(map(int, os.listdir(f"/proc/{process.pid}/fd")))
+        free = [number for number in range(len(used) + 30) if number not in used]
+        process.rlimit(psutil.RLIMIT_NOFILE, (free[spare], usual[1]))
+        try:
+            sandbox.run("true")
+        except af.SandboxError:
+            failures += 1
+        finally:
+            process.rlimit(psutil.RLIMIT_NOFILE, usual)
+        assert output(sandbox, "echo alive") == "alive\n"
+        sandbox.stop()
+        wait_until(lambda: server.sandbox_cgroups() == server.sandbox_descriptors() == [])
+        sandbox.start()
+    assert 0 < failures < 30
+    server.stop(log_is_clean=False)

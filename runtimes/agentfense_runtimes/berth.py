@@ -99,7 +99,8 @@ class Berth:
             while survivors := self.cgroup.all_members():
                 if time.monotonic() > deadline:
                     raise NotEmptyError(f"{len(survivors)} processes have outlived SIGKILL")
-                self.processes.signal_launched(signal.SIGKILL)  # Guests are outside the pid namespace.
+                for group in self.cgroup.children():  # Guests are outside the pid namespace.
+                    group.send_signal(signal.SIGKILL)
                 time.sleep(0.0005)
             try:
                 let_go()

@@ -66,7 +66,7 @@ class Cgroup:
     folders: dict[str, str]
     unified: bool
     held: dict[str, int] | None = field(default=None, compare=False)
-    """The counters that stay open until `remove`, by name."""
+    """The counters that stay open, by name."""
 
     def child(self, name: str, *, holds_counters: bool = False) -> "Cgroup":
         """`holds_counters` is for a group that one thread at a time reads around each command."""
@@ -168,10 +168,12 @@ class Cgroup:
 
     def all_members(self) -> set[int]:
         """With those of its children."""
+        return self.members().union(*(child.members() for child in self.children()))
+
+    def children(self) -> list["Cgroup"]:
         with _unless_removed():
-            names = [entry.name for entry in os.scandir(self.folders["pids"]) if entry.is_dir()]
-            return self.members().union(*(self.child(name).members() for name in names))
-        return set()
+            return [self.child(entry.name) for entry in os.scandir(self.folders["pids"]) if entry.is_dir()]
+        return []
 
     def limits_in_force(self) -> Limits:
         """Without the shares, which v2 rounds."""
@@ -181,10 +183,13 @@ class Cgroup:
             memory, quota = self._number("memory.limit_in_bytes"), read_file(self._file("cpu.cfs_quota_us"))
         return Limits(memory, 0 if quota == "max" else max(int(quota), 0), 0, self._number("pids.max"))
 
-    def remove(self) -> None:
-        """Removes the group and those beneath it, with any process that is still in them."""
+    def close_counters(self) -> None:
         while self.held:
             os.close(self.held.popitem()[1])
+
+    def remove(self) -> None:
+        """Removes the group and those beneath it, with any process that is still in them."""
+        self.close_counters()
         for folder in self._distinct_folders():
             try:
                 with _unless_removed():

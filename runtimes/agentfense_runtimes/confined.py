@@ -3,7 +3,6 @@
 import logging
 import os
 import select
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -50,8 +49,7 @@ class Confined:
         return self._exit_code
 
     def send_signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._launched.pidfd, number)
+        self._launched.send_signal(number)
 
     def kill(self) -> None:
         for cgroup in self.cgroups[::-1]:
@@ -63,6 +61,8 @@ class Confined:
         self._pipes.register(pipe, select.EPOLLIN)
 
     def release(self) -> None:
+        if not self._released.is_set():  # From then on, the thread may be removing the group.
+            self.cgroups[0].close_counters()
         self._released.set()
 
     def _attend(self) -> None:
@@ -73,10 +73,10 @@ class Confined:
             self.kill()
         self._released.wait()
         try:
-            for descriptor in (self._launched.listener, self._launched.pidfd, *self._discarded):
+            for descriptor in self._discarded:
                 os.close(descriptor)
             self._pipes.close()
-            self._launched.channel.close()
+            self._launched.close()
             for cgroup in self.cgroups:
                 cgroup.remove()
         finally:

@@ -93,9 +93,13 @@ class Execution:
             self._counters() if refused_before_launch is None else _Counters(0, refused_before_launch)
         )
         self._started = time.monotonic()
-        self._meter = Meter(self._cgroup) if measure else None
-        shell.begin()
         self._interrupted = os.eventfd(0)
+        try:
+            self._meter = Meter(self._cgroup) if measure else None
+        except BaseException:
+            os.close(self._interrupted)
+            raise
+        shell.begin()
         self._poll = poller(*shell.pipes.readers, *shell.status_descriptors(), self._interrupted)
 
     def output(self) -> Iterator[Chunk]:
@@ -178,9 +182,11 @@ class Execution:
             try:
                 if self.outcome.ran_out_of_pids:  # What it left would keep the next command from forking.
                     self._shell.kill_leftovers()
-                self._shell.finish()
             finally:
-                self._on_end(self)
+                try:
+                    self._shell.finish()
+                finally:
+                    self._on_end(self)
 
     def _counters(self) -> _Counters:
         # Newer kernels count a refused fork on v2 in the group whose limit was hit, not the forking one.

@@ -137,8 +137,7 @@ class Guest:
     kill_leftovers = abort
 
     def finish(self) -> None:
-        cgroup = self.process.cgroups[-1]
-        if self._reusable and cgroup.task_count() == 1 and not has_stale_peak(cgroup):
+        if self._can_be_used_again():
             self.pipes.reset()
             self._start_next_bash()
             if not self._on_idle(self):
@@ -148,9 +147,18 @@ class Guest:
 
     def dismiss(self) -> None:
         """For a guest that is idle. Its bash exits at the end of its input, unless it was tampered with."""
-        if not self.wake():
-            self.process.kill()
-        self._close()
+        try:
+            if not self.wake():
+                self.process.kill()
+        finally:
+            self._close()
+
+    def _can_be_used_again(self) -> bool:
+        cgroup = self.process.cgroups[-1]
+        try:
+            return self._reusable and cgroup.task_count() == 1 and not has_stale_peak(cgroup)
+        except OSError:  # The server is out of descriptors, and this frees some.
+            return False
 
     def _start_next_bash(self) -> None:
         with suppress(ConnectionError):

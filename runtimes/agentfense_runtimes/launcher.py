@@ -2,11 +2,12 @@
 
 import marshal
 import os
+import signal
 import socket
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from agentfense_runtimes import light_python
@@ -51,6 +52,15 @@ class Launched(NamedTuple):
     def exit_code(self) -> int:
         kind, value, _ = _receive(self.channel)
         return int(value) if kind == "exited" else _KILLED
+
+    def send_signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.pidfd, number)
+
+    def close(self) -> None:
+        os.close(self.listener)
+        os.close(self.pidfd)
+        self.channel.close()
 
 
 class Launcher:

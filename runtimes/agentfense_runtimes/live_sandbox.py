@@ -227,9 +227,9 @@ class LiveSandbox:
                 refused_before_launch=refused_before_launch,
             )
         except BaseException:
-            shell.kill_leftovers()
-            shell.finish()
-            afterwards()
+            with ExitStack() as steps:  # Each, even if the one before fails for want of descriptors.
+                for step in (afterwards, shell.finish, shell.kill_leftovers):
+                    steps.callback(step)
             raise
         self._executions.add(execution)
         return execution

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -75,10 +76,6 @@ class Processes:
         for process in list(self._processes):
             process.kill()
 
-    def signal_launched(self, number: int) -> None:
-        for process in list(self._processes):
-            process.cgroups[-1].send_signal(number)
-
     def wait(self) -> None:
         for process in list(self._processes):
             process.thread.join()
@@ -100,12 +97,12 @@ class Processes:
             self._workspace, needs_gate=keep_gate or self._hooks.has_storage_quota or self._hooks.is_full()
         )
 
-    def new_cgroup(self) -> Cgroup:
-        return self.cgroup.child(str(next(self._group_numbers)), holds_counters=True).create()
+    def new_cgroup(self, *, holds_counters: bool = False) -> Cgroup:
+        return self.cgroup.child(str(next(self._group_numbers)), holds_counters=holds_counters).create()
 
     def spawn(self, program: Program, *, keep_gate: bool = False) -> Confined:
         with ExitStack() as undo:
-            cgroup = self.new_cgroup()
+            cgroup = self.new_cgroup(holds_counters=True)
             undo.callback(cgroup.remove)
             launched = self._host.launcher.spawn(
                 self.enclosure.pidfd,
@@ -115,6 +112,8 @@ class Processes:
                 security_label=self.enclosure.security_label,
                 syscall_filter=syscall_filter.program(watch := self.watch(keep_gate=keep_gate)),
             )
+            undo.callback(launched.close)
+            undo.callback(launched.send_signal, signal.SIGKILL)
             gate = Listener(
                 launched.listener, self._judge, lambda denial: self._hooks.on_denial(denial), self._cpu_share
             )

@@ -39,5 +39,7 @@ class Spare(Launch):
 
     def dismiss(self) -> None:
         self._scripts.close()
-        self.abort()
-        self.finish()
+        try:
+            self.abort()
+        finally:
+            self.finish()

@@ -38,10 +38,16 @@ class Trash:
             self._filled.wait()
             self._filled.clear()
             closing = self._closing.wait(_BATCH_SECONDS)
-            names = os.listdir(self._folder)
-            for start in range(0, len(names), 1000):
-                # Unlike shutil.rmtree, rm copes with any depth, and does not hold the GIL.
-                command = ["rm", "-rf", "--one-file-system", "--", *names[start : start + 1000]]
-                removal = subprocess.run(command, cwd=self._folder, capture_output=True, check=False)
-                if removal.returncode:
-                    log.warning("could not empty the trash: %r", removal.stderr[-500:])
+            try:
+                self._empty()
+            except OSError as error:  # Out of descriptors or processes. The next discard tries again.
+                log.warning("could not empty the trash: %s", error)
+
+    def _empty(self) -> None:
+        names = os.listdir(self._folder)
+        for start in range(0, len(names), 1000):
+            # Unlike shutil.rmtree, rm copes with any depth, and does not hold the GIL.
+            command = ["rm", "-rf", "--one-file-system", "--", *names[start : start + 1000]]
+            removal = subprocess.run(command, cwd=self._folder, capture_output=True, check=False)
+            if removal.returncode:
+                log.warning("could not empty the trash: %r", removal.stderr[-500:])

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 _KEPT_SECONDS = 30
-_DESCRIPTORS_FOR_EACH = 64  # It needs about fifteen, and the rest are for the sandboxes themselves.
+_DESCRIPTORS_FOR_EACH = 96  # It needs about fifteen, and the rest are for the sandboxes themselves.
 
 
 class Waiting:

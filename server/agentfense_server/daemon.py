@@ -208,6 +208,7 @@ def _prepare_process() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A command that waits on the gate waits for the GIL too, by default for up to 5 ms each time.
     sys.setswitchinterval(0.0005)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, each child would seem to succeed.
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # Sent when a command opens a file that publish has leased.
     stop_requested, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake_up)

@@ -1,9 +1,11 @@
 """Holds sandboxes to their disk limits where the kernel cannot, and keeps the reserve free."""
 
 import logging
+import math
 import os
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from agentfense_proto.errors import ResourceLimitExceededError
@@ -13,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _TURN_SECONDS, _REST_FOR_EACH_SECOND_OF_TURNS = 1, 50
+_CHECKS_AT_ONCE = 16
 _LARGEST_SHARE_RESERVED = 4
 _FILES_RESERVED = 2000
 _NEGLIGIBLE = DiskUse(256 << 10, 50)
@@ -43,6 +46,8 @@ class DiskWatch:
         self._wanted, self._closing = threading.Event(), threading.Event()
         self._last_free = self._free()
         self._totals_changed_at = self._next_turn = 0.0
+        self._checkers = ThreadPoolExecutor(_CHECKS_AT_ONCE, "disk")
+        self._checks: dict[SandboxDisk, Future[bool]] = {}
         self._thread = threading.Thread(target=self._work, name="disk")
         self._thread.start()
 
@@ -50,6 +55,7 @@ class DiskWatch:
         self._closing.set()
         self._wanted.set()
         self._thread.join()
+        self._checkers.shutdown(cancel_futures=True)
 
     def before_command(self, disk: SandboxDisk) -> None:
         """Once the command counts as using the disk."""
@@ -102,10 +108,12 @@ class DiskWatch:
             self._active = {disk for disk in self._active if disk.is_in_use()}
             if not self._active and not self._closing.is_set():
                 self._wanted.clear()
-        stopped = [disk for disk in suspects if self._stop_if_growing(disk)]
+        self._checks = {disk: check for disk, check in self._checks.items() if not check.done()}
+        checks = [self._check_soon(disk) for disk in suspects]
         self._take_turn(active)
         # Files that are removed, but held in a socket or a mapping, cannot be seen to grow.
-        if not stopped and grown.bytes > _NEGLIGIBLE.bytes and free.bytes < self._reserve.bytes // 4:
+        is_dire = grown.bytes > _NEGLIGIBLE.bytes and free.bytes < self._reserve.bytes // 4
+        if is_dire and not any(check.result() for check in checks):
             log.error(
                 "the reserve is nearly gone and no sandbox is seen to grow, so all that run are stopped"
             )
@@ -115,14 +123,33 @@ class DiskWatch:
     def _take_turn(self, disks: set[SandboxDisk]) -> None:
         if (started := time.monotonic()) < self._next_turn:
             return
+
+        def rest(_: object = None) -> None:
+            self._next_turn = started + (time.monotonic() - started) * _REST_FOR_EACH_SECOND_OF_TURNS
+
         before = min(self._totals_changed_at, started - _TURN_SECONDS)
         due = [disk for disk in disks if not disk.has_quota and disk.known_at < before]
         for disk in sorted(due, key=lambda disk: disk.known_at):
             if disk.has_worked_since_measured():
-                self._stop_if_growing(disk)
-                break
+                check = self._check_soon(disk)
+                self._next_turn = math.inf
+                check.add_done_callback(rest)
+                return
             disk.known_at = started
-        self._next_turn = started + (time.monotonic() - started) * _REST_FOR_EACH_SECOND_OF_TURNS
+        rest()
+
+    def _check_soon(self, disk: SandboxDisk) -> Future[bool]:
+        """A sandbox with many files takes seconds to measure, and another may be growing meanwhile."""
+        if disk not in self._checks:
+            self._checks[disk] = self._checkers.submit(self._check, disk)
+        return self._checks[disk]
+
+    def _check(self, disk: SandboxDisk) -> bool:
+        try:
+            return self._stop_if_growing(disk)
+        except Exception:
+            log.exception("the disk of %s could not be checked", disk.folder.name)
+            return False
 
     def _stop_if_growing(self, disk: SandboxDisk) -> bool:
         """Only growth is stopped, so that a bystander lives on, and so does a command that removes files."""

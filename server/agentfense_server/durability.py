@@ -23,10 +23,10 @@ _MOST_SYNCED_SINGLY = 64  # Past this, one sync of the whole file system is quic
 _WAITING = "FROM unsynced WHERE codebase = :codebase AND generation <= :generation"
 _MAKE_FINAL = (
     f"INSERT OR REPLACE INTO entries SELECT codebase, path, kind, mode, mtime_ns, size, content, blob {_WAITING} "
-    "ORDER BY rowid",
+    "ORDER BY generation",
     f"DELETE FROM entries WHERE kind = -1 AND codebase = :codebase AND path IN (SELECT path {_WAITING} AND kind = -1)",
     "UPDATE codebases SET updated_ns = last.updated_ns, size = last.total_size, file_count = last.file_count "
-    f"FROM (SELECT * {_WAITING} ORDER BY rowid DESC LIMIT 1) AS last WHERE number = :codebase",
+    f"FROM (SELECT * {_WAITING} ORDER BY generation DESC LIMIT 1) AS last WHERE number = :codebase",
     f"DELETE {_WAITING}",
 )
 

@@ -26,7 +26,7 @@ def listing_message(listing: Listing) -> ListFilesResponse:
         modified = file.modified_at
         modified.seconds, modified.nanos = divmod(
             mtime_ns, 10**9
-        )  # FromNanoseconds takes three times as long.
+        )  # FromNanoseconds takes over twice as long.
         if kind == SYMLINK:
             file.symlink_target = wire_text(os.fsdecode(content))
     return response

@@ -37,7 +37,7 @@ CREATE TABLE kept_versions (
     blob TEXT NOT NULL
 );
 CREATE INDEX kept_by_codebase ON kept_versions (codebase);
-CREATE TABLE unsynced (  -- Entries whose blobs may not be on the disk yet, oldest first. Kind -1 drops one.
+CREATE TABLE unsynced (  -- Entries whose blobs may not be on the disk yet. Kind -1 drops one.
     codebase INTEGER NOT NULL REFERENCES codebases ON DELETE CASCADE,
     path BLOB NOT NULL,
     kind INTEGER NOT NULL,
@@ -49,8 +49,9 @@ CREATE TABLE unsynced (  -- Entries whose blobs may not be on the disk yet, olde
     generation INTEGER NOT NULL,  -- This and the rest describe the codebase after that commit.
     updated_ns INTEGER NOT NULL,
     total_size INTEGER NOT NULL,
-    file_count INTEGER NOT NULL
-);
+    file_count INTEGER NOT NULL,
+    PRIMARY KEY (codebase, generation, path)
+) WITHOUT ROWID;
 CREATE TABLE sandboxes (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,

@@ -5,14 +5,12 @@ import hashlib
 import os
 import secrets
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from agentfense_runtimes.workspace.copying import CHUNK_BYTES, Room, chunks_and_holes
-
-_WRITERS = ThreadPoolExecutor(8, "blob")
 
 
 class Blob(NamedTuple):
@@ -77,11 +75,12 @@ class _Writer:
     def __init__(self, descriptor: int, room: Room) -> None:
         self._descriptor, self._room = descriptor, room
         self._size, self._digest = 0, hashlib.sha256()
+        self._thread: ThreadPoolExecutor | None = None
+        self._behind: Future[None] | None = None
 
     def write(self, chunks: Iterable[bytes | int]) -> tuple[int, bytes]:
         batch: list[bytes] = []
         batch_size = 0
-        behind: Future[None] | None = None
         try:
             for chunk in chunks:
                 hole = chunk if isinstance(chunk, int) else 0
@@ -89,17 +88,19 @@ class _Writer:
                     batch.append(chunk)
                     batch_size += len(chunk)
                 if hole or batch_size >= CHUNK_BYTES:
-                    if behind:
-                        behind.result()
-                    behind, batch, batch_size = _WRITERS.submit(self._store, batch, hole), [], 0
-            if behind:
-                behind.result()
-        except BaseException:
-            if behind:  # Its descriptor is about to be closed.
-                wait([behind])
-            raise
+                    self._catch_up()
+                    self._thread = self._thread or ThreadPoolExecutor(1, "blob")
+                    self._behind, batch, batch_size = self._thread.submit(self._store, batch, hole), [], 0
+            self._catch_up()
+        finally:
+            if self._thread:  # It is this file's alone, so no batch can outlast the descriptor.
+                self._thread.shutdown(cancel_futures=True)
         self._store(batch, 0)
         return self._size, self._digest.digest()
+
+    def _catch_up(self) -> None:
+        if self._behind:
+            self._behind.result()
 
     def _store(self, batch: list[bytes], then_hole: int) -> None:
         data = b"".join(batch)

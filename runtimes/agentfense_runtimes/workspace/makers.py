@@ -55,10 +55,10 @@ class Makers:
     def wait(self) -> None:
         for process in self._processes:
             assert process.stdout
-            if number := process.stdout.read():
-                raise OSError(int(number), os.strerror(int(number)))
-            if process.wait():
-                raise ChildProcessError(f"a view's maker ended with {process.returncode}")
+            if not (said := process.stdout.readline()):
+                raise ChildProcessError(f"a view's maker ended early, with {process.wait()}")
+            if number := int(said):
+                raise OSError(number, os.strerror(number))
 
     def close(self) -> None:
         for process in self._processes:

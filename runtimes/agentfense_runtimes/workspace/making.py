@@ -77,7 +77,7 @@ def fill_folders(tree: str, plans: list[FolderPlan], keep_free: int) -> None:
 
 
 def main() -> None:
-    """Its input is arguments for `fill_folders`, each as one string. A failure's error number is its output."""
+    """Its input is arguments for `fill_folders`, each as one string. Its output is an error number, or 0."""
     os.umask(_UMASK)
     try:
         with open(0, "rb") as runs:
@@ -85,7 +85,8 @@ def main() -> None:
                 fill_folders(*marshal.loads(marshal.load(runs)))
     except OSError as error:
         print(error.errno, flush=True)
-        os._exit(1)
+    else:
+        print(0, flush=True)
     os._exit(0)
 
 
