@@ -15,7 +15,7 @@ from agentfense_runtimes.cgroups import Cgroup, Limits
 from agentfense_runtimes.disk import DiskUse, SandboxDisk
 from agentfense_runtimes.guarantees import checked_guarantees
 from agentfense_runtimes.host_cgroup import cgroup_folders
-from agentfense_server.disk_watch import DiskWatch
+from agentfense_server.sandboxes.disk_watch import DiskWatch
 from tests.server_process import CHECKOUT, wait_until
 
 MEBIBYTE = 1 << 20

@@ -17,8 +17,8 @@ import pytest
 
 import agentfense_client as af
 from agentfense_proto.errors import InvalidConfigurationError
-from agentfense_server.database import Database
-from agentfense_server.schema import MIGRATIONS
+from agentfense_server.store.database import Database
+from agentfense_server.store.schema import MIGRATIONS
 from tests.harness import Harness
 from tests.server_process import wait_until
 

@@ -9,7 +9,7 @@ from grpc_status import rpc_status
 from agentfense_proto import errors
 from agentfense_proto.error_wire import from_status, to_status
 from agentfense_proto.methods import METHODS
-from agentfense_server.output_capture import Capture, fit
+from agentfense_server.commands.output_capture import Capture, fit
 from tests.harness import RESULTS_ONLY, Harness, output
 
 pytestmark = pytest.mark.every_runtime

@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from agentfense_proto import codebase_pb2, common_pb2, sandbox_pb2
-from agentfense_server.bulk_message import Bulk
+from agentfense_server.serving.bulk_message import Bulk
 from tests.server_process import CHECKOUT
 
 

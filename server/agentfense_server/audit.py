@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentfense_server import context, metrics
-from agentfense_server.database import Database
+from agentfense_server.store.database import Database
 
 log = logging.getLogger(__name__)
 

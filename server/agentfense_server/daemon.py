@@ -30,31 +30,31 @@ from agentfense_server import metrics
 from agentfense_server.access.door import Door
 from agentfense_server.access.quotas import Quotas
 from agentfense_server.access.tokens import Tokens
-from agentfense_server.api import Api
 from agentfense_server.audit import Audit
-from agentfense_server.codebase_service import CodebaseService
-from agentfense_server.codebases import Codebases
+from agentfense_server.commands.grants import Grants
 from agentfense_server.config import Config
-from agentfense_server.database import Database
-from agentfense_server.disk_watch import DiskWatch, reserve_of
-from agentfense_server.durability import Syncer, has_rebooted
-from agentfense_server.folders import Folder, Folders, claimed_folders
-from agentfense_server.forward_service import ForwardService
-from agentfense_server.grant_service import GrantService
-from agentfense_server.grants import Grants
-from agentfense_server.host_trial import check_by_trial
-from agentfense_server.isolations import Isolations
-from agentfense_server.listeners import listen
-from agentfense_server.networks import Networks
-from agentfense_server.observation_service import ObservationService
-from agentfense_server.review_service import ReviewService
-from agentfense_server.sandbox import Surroundings, status_name
-from agentfense_server.sandbox_file_service import SandboxFileService
-from agentfense_server.sandbox_service import SandboxService
-from agentfense_server.sandboxes import Sandboxes
-from agentfense_server.schema import MIGRATIONS
-from agentfense_server.snapshots import Snapshots
-from agentfense_server.stored_workspace import Storage, set_workspaces_aside
+from agentfense_server.review.isolations import Isolations
+from agentfense_server.review.snapshots import Snapshots
+from agentfense_server.sandboxes.disk_watch import DiskWatch, reserve_of
+from agentfense_server.sandboxes.networks import Networks
+from agentfense_server.sandboxes.sandbox import Surroundings, status_name
+from agentfense_server.sandboxes.sandboxes import Sandboxes
+from agentfense_server.sandboxes.stored_workspace import Storage, set_workspaces_aside
+from agentfense_server.services.codebase_service import CodebaseService
+from agentfense_server.services.forward_service import ForwardService
+from agentfense_server.services.grant_service import GrantService
+from agentfense_server.services.observation_service import ObservationService
+from agentfense_server.services.review_service import ReviewService
+from agentfense_server.services.sandbox_file_service import SandboxFileService
+from agentfense_server.services.sandbox_service import SandboxService
+from agentfense_server.serving.api import Api
+from agentfense_server.serving.listeners import listen
+from agentfense_server.startup.folders import Folder, Folders, claimed_folders
+from agentfense_server.startup.host_trial import check_by_trial
+from agentfense_server.store.codebases import Codebases
+from agentfense_server.store.database import Database
+from agentfense_server.store.durability import Syncer, has_rebooted
+from agentfense_server.store.schema import MIGRATIONS
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 from agentfense_proto.errors import HostCapabilityError, SandboxError
-from agentfense_server import token_commands
+from agentfense_server.access import token_commands
 from agentfense_server.config_sources import FILE_VARIABLE, load_config
-from agentfense_server.doctor import Doctor
-from agentfense_server.host_checks import check_host
 from agentfense_server.logs import start_logging
+from agentfense_server.startup.doctor import Doctor
+from agentfense_server.startup.host_checks import check_host
 
 _SCOPE_MARK = "AGENTFENSE_HAS_OWN_SCOPE"
 

@@ -9,7 +9,7 @@ from agentfense_policies.hosts import Target, is_public, plain_address
 from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_server.config_sources import load_config
 from agentfense_server.network_settings import Profile
-from agentfense_server.networks import Networks
+from agentfense_server.sandboxes.networks import Networks
 
 
 def verdict(target, **lists):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agentfense_proto.errors import InvalidConfigurationError
 from agentfense_server.access.principal import Principal, Scope
-from agentfense_server.database import Database
+from agentfense_server.store.database import Database
 
 _MIGRATIONS = [
     """CREATE TABLE tokens (

@@ -18,10 +18,8 @@ from agentfense_proto.codebase_pb2 import UploadChunk
 from agentfense_proto.methods import METHODS
 from agentfense_proto.tree_chunks import PART_BYTES
 from agentfense_server.access.door import Peer, parsed_address
-from agentfense_server.api import MAX_REQUEST_BYTES, Api, as_sandbox_error
 from agentfense_server.config import Server
 from agentfense_server.context import CallContext
-from agentfense_server.incoming_file import UNKNOWN_SIZE
 from agentfense_server.rest import openapi
 from agentfense_server.rest.browsers import refuse_web_pages
 from agentfense_server.rest.routes import (
@@ -32,6 +30,8 @@ from agentfense_server.rest.routes import (
     as_json,
     request_message,
 )
+from agentfense_server.serving.api import MAX_REQUEST_BYTES, Api, as_sandbox_error
+from agentfense_server.store.incoming_file import UNKNOWN_SIZE
 
 _UPLOAD = METHODS["UploadFiles"]
 _HTTP_STATUS = {

@@ -10,10 +10,10 @@ from typing import Any
 
 from aiohttp import web
 
-from agentfense_server.api import MAX_CALLS_AT_ONCE, Api
 from agentfense_server.config import Server
-from agentfense_server.listening import Listening, cannot_listen
 from agentfense_server.rest.handlers import Handlers
+from agentfense_server.serving.api import MAX_CALLS_AT_ONCE, Api
+from agentfense_server.serving.listening import Listening, cannot_listen
 
 
 @contextmanager

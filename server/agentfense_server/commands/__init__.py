@@ -1,0 +1,1 @@
+"""A command's run, its output, its errors and its grants."""

@@ -1,0 +1,1 @@
+"""Isolated sandboxes: their changes, patches and snapshots."""

@@ -1,0 +1,1 @@
+"""Sandboxes through their lives, with their files, disks and networks."""

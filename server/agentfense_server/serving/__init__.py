@@ -1,0 +1,1 @@
+"""What every call passes through, and the addresses that it comes in on."""

@@ -1,0 +1,1 @@
+"""What is checked and claimed before the server takes a call."""

@@ -1,0 +1,1 @@
+"""Codebases and their branches, in SQLite and as blobs."""
