@@ -31,9 +31,8 @@ async def attempt(base, snapshot, code):
 async def main(endpoint="localhost:9000"):
     shop = Path(__file__).with_name("shop")
     async with await AsyncSandbox.from_local(shop, "development", endpoint=endpoint, isolated=True) as base:
-        await base.write_file(
-            "test_discount.py", TEST
-        )  # This is also the place to install dependencies, once.
+        # This is also the place to install dependencies, once.
+        await base.write_file("test_discount.py", TEST)
         snapshot = await base.snapshot()
         forks = await asyncio.gather(*(attempt(base, snapshot, code) for code in ATTEMPTS))
         passed = {fork: await fork.diff(["prices.py"]) for fork in forks if fork}

@@ -7,8 +7,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import agentfense_client as af
+from tests.callers import new_token
 from tests.server_process import CHECKOUT, wait_until
-from tests.test_access import new_token
 
 CLI = CHECKOUT / ".venv/bin/agentfense"
 FORGED = "x\n2099-01-01T00:00:00 error forged\x1b[2J\x9b"

@@ -10,7 +10,7 @@ from agentfense_client.types import ExecResult, Session, SessionStatus
 from agentfense_proto.errors import SessionNotFoundError
 
 if TYPE_CHECKING:
-    from agentfense_client.async_client import AsyncSandboxClient
+    from agentfense_client.command_calls import CommandCalls
 
 
 class SessionFacts:
@@ -38,7 +38,7 @@ class SessionFacts:
 class AsyncSessionWrapper(SessionFacts):
     """A shell that keeps its folder, variables, functions and jobs from one command to the next."""
 
-    def __init__(self, client: "AsyncSandboxClient", session: Session) -> None:
+    def __init__(self, client: "CommandCalls", session: Session) -> None:
         self._client, self._session = client, session
 
     @property

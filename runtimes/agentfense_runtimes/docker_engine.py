@@ -65,7 +65,9 @@ class Engine:
         except APIError:
             raise
         except (DockerException, OSError) as error:
-            log.info("the Docker engine at %s does not answer: %s", self._host, error)
+            log.info(
+                "no Docker engine answers at %s, and only Docker sandboxes need one: %s", self._host, error
+            )
             raise RuntimeUnavailableError from None
 
     def pull_if_missing(self, image: str) -> str:

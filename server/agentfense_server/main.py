@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 from agentfense_proto.errors import HostCapabilityError, SandboxError
@@ -34,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Runs AI agents' commands in sandboxes. Needs root.",
         parents=[common],
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('agentfense-server')}")
     commands = parser.add_subparsers(dest="command", title="instead of serving")
     commands.add_parser("doctor", parents=[common], help="check this host, and print the fix for each fault")
     token_commands.add_arguments(commands.add_parser("token", help="create, list or revoke tokens"), common)

@@ -14,11 +14,11 @@ import psutil
 import pytest
 
 import agentfense_client as af
+from tests.callers import new_token
 from tests.harness import RESULTS_ONLY, output
 from tests.mock_hosts import ADDRESS
 from tests.network.conftest import SECRET, refusal
 from tests.server_process import wait_until
-from tests.test_access import new_token
 
 pytestmark = pytest.mark.every_runtime
 host_tools = pytest.mark.bubblewrap_only  # The images have no curl or npm, and trust their own authorities.

@@ -10,13 +10,13 @@ from contextlib import suppress
 import pytest
 
 import agentfense_client as af
+from tests.callers import new_token
 from tests.client.conftest import write_tree
 from tests.client.test_cli import CLI
 from tests.harness import Harness, output, programs
 from tests.network.conftest import refusal
 from tests.network.test_egress import fetch
 from tests.server_process import wait_until
-from tests.test_access import new_token
 
 pytestmark = pytest.mark.every_runtime
 

@@ -7,7 +7,7 @@ import sys
 import click
 
 from agentfense_client import __version__
-from agentfense_client.cli import review_commands, sandbox_commands
+from agentfense_client.cli import review_commands, running_commands, sandbox_commands
 from agentfense_client.cli.base import Group, new_invocation
 from agentfense_client.cli.codebase_commands import codebase
 from agentfense_client.cli.mcp_command import mcp
@@ -17,7 +17,16 @@ from agentfense_client.cli.watch_commands import audit, top
 
 @click.group(
     cls=Group,
-    commands=[*sandbox_commands.COMMANDS, *review_commands.COMMANDS, mcp, audit, top, codebase, policy],
+    commands=[
+        *running_commands.COMMANDS,
+        *sandbox_commands.COMMANDS,
+        *review_commands.COMMANDS,
+        mcp,
+        audit,
+        top,
+        codebase,
+        policy,
+    ],
 )
 @click.version_option(__version__, prog_name="agentfense")
 def agentfense() -> None:

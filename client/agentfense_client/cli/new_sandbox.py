@@ -27,6 +27,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _OWNS_CODEBASE = "cli.owns-codebase"
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+isolated_option = click.option(
+    "--isolated", is_flag=True, help="Keep its changes apart, for diff, commit and apply."
+)
 
 
 def _cores(written: str) -> float:
@@ -54,7 +57,7 @@ def sandbox_options(command: F) -> F:
         click.option("--expires-in", type=parse_seconds, metavar="DURATION", help="Such as 30m."),
         click.option("--disk", type=parse_bytes, metavar="SIZE", help="The limit on what it writes."),
         click.option("--pids", type=click.IntRange(1), help="The limit on processes and threads."),
-        click.option("--cpus", type=_cores, help="The CPU quota, in cores."),
+        click.option("--cpus", type=_cores, metavar="CORES", help="The CPU quota, in cores."),
         click.option("--memory", type=parse_bytes, metavar="SIZE", help="Such as 512m."),
         click.option("--network", metavar="PROFILE", help="One of the server's network profiles."),
         click.option("--label", "labels", multiple=True, callback=name_value_pairs, metavar="NAME=VALUE"),

@@ -96,7 +96,10 @@ def policy() -> None:
 @click.argument("folder", type=FOLDER)
 @click.pass_obj
 def explain(invocation: Invocation, folder: Path, preset: str | None, policy: Path | None) -> None:
-    """Draw FOLDER with each path's level and the rule that decided it."""
+    """Draw FOLDER with each path's level and the rule that decided it.
+
+    It asks no server, so pass an operator's preset as its file, with --policy.
+    """
     name = chosen_preset(preset, policy)
     rules = [as_policy_rule(rule) for rule in (get_preset(name) if name else []) + rules_in(policy)]
     explained = explanation(folder, rules)
