@@ -203,7 +203,6 @@ def _tenant_lookups(codebases: Codebases, sandboxes: Sandboxes) -> dict[str, Cal
 def _prepare_process() -> int:
     """Returns a descriptor that is readable once the server has been told to stop."""
     os.umask(0o022)
-    kernel.keep_freed_memory(4 << 20)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A command that waits on the gate waits for the GIL too, by default for up to 5 ms each time.

@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Runs AI agents' commands in sandboxes. Needs root.",
         parents=[common],
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('agentfense-server')}")
+    parser.add_argument("--version", action="store_true", help="print it, and exit")
     commands = parser.add_subparsers(dest="command", title="instead of serving")
     commands.add_parser("doctor", parents=[common], help="check this host, and print the fix for each fault")
     token_commands.add_arguments(commands.add_parser("token", help="create, list or revoke tokens"), common)
@@ -68,6 +68,9 @@ def _leave_shared_systemd_unit() -> None:
 
 def main() -> None:
     arguments = _parser().parse_args()
+    if arguments.version:
+        print("agentfense-server", version("agentfense-server"))
+        return
     flags = {key: value for key, value in vars(arguments).items() if "." in key}
     try:
         config = load_config(getattr(arguments, "config", None), flags, os.environ)

@@ -24,7 +24,6 @@ from agentfense_runtimes.kernel.process import (
     empty_bounding_set,
     install_filter,
     join_namespaces,
-    keep_freed_memory,
     unshare,
 )
 
@@ -48,7 +47,6 @@ __all__ = [
     "enforces_project_quotas",
     "install_filter",
     "join_namespaces",
-    "keep_freed_memory",
     "limit_project",
     "make_read_only",
     "new_mount",

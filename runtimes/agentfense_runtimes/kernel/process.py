@@ -20,8 +20,6 @@ _PR_CAPBSET_DROP = 24
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
 _CAPABILITY_VERSION_3 = 0x2008_0522
 
 _SECCOMP_SET_MODE_FILTER = 1
@@ -43,12 +41,6 @@ def join_namespaces(descriptor: int, kinds: int) -> None:
 
 def unshare(kinds: int) -> None:
     checked(_unshare(kinds), "unshare")
-
-
-def keep_freed_memory(most_bytes: int) -> None:
-    """Otherwise malloc gives each large buffer back, and the next one costs a fault for every page."""
-    libc.mallopt(_M_MMAP_THRESHOLD, most_bytes // 2)
-    libc.mallopt(_M_TRIM_THRESHOLD, most_bytes)
 
 
 def adopt_orphans() -> None:
