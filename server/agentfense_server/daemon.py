@@ -33,6 +33,7 @@ from agentfense_server.access.tokens import Tokens
 from agentfense_server.audit import Audit
 from agentfense_server.commands.grants import Grants
 from agentfense_server.config import Config
+from agentfense_server.garbage import Garbage
 from agentfense_server.review.isolations import Isolations
 from agentfense_server.review.snapshots import Snapshots
 from agentfense_server.sandboxes.disk_watch import DiskWatch, reserve_of
@@ -93,14 +94,13 @@ def serve(config: Config) -> None:
         addresses = listen(parts, config.server, api, networks.dialler.own_ports)
         parts.callback(sandboxes.stop_all)
         parts.callback(api.drain, config.server.drain_timeout)
-        # A codebase is a great many small tuples with no cycles, which the collector would keep visiting.
-        gc.freeze()
-        gc.set_threshold(50_000)
+        garbage = Garbage()
         log.info("serving %s, as instance %s", addresses, instance)
         while not select.select([stop_requested], [], [], config.sandbox.cleanup_interval)[0]:
             sandboxes.sweep()
             with suppress(sqlite3.OperationalError):  # On a full disk, the next sweep tries again.
                 audit.forget_old()
+            garbage.collect_if_due()
         log.info("stopping")
 
 
@@ -207,6 +207,8 @@ def _prepare_process() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A command that waits on the gate waits for the GIL too, by default for up to 5 ms each time.
     sys.setswitchinterval(0.0005)
+    gc.freeze()  # What has been imported stays.
+    gc.set_threshold(50_000)  # A codebase is a great many small tuples, which it would keep visiting.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, each child would seem to succeed.
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # Sent when a command opens a file that publish has leased.
     stop_requested, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -24,6 +24,7 @@ from agentfense_runtimes.kernel.process import (
     empty_bounding_set,
     install_filter,
     join_namespaces,
+    return_free_memory,
     unshare,
 )
 
@@ -53,6 +54,7 @@ __all__ = [
     "open_beneath",
     "open_in_root",
     "project_use",
+    "return_free_memory",
     "sync_file_system",
     "sync_path",
     "unshare",

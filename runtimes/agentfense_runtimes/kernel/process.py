@@ -1,4 +1,4 @@
-"""Namespaces, privileges and seccomp, for the calling process or thread."""
+"""Namespaces, privileges, seccomp and memory, for the calling process or thread."""
 
 import ctypes
 import errno
@@ -41,6 +41,11 @@ def join_namespaces(descriptor: int, kinds: int) -> None:
 
 def unshare(kinds: int) -> None:
     checked(_unshare(kinds), "unshare")
+
+
+def return_free_memory() -> None:
+    """Each of malloc's arenas would otherwise keep as much as its threads ever used at once."""
+    libc.malloc_trim(0)
 
 
 def adopt_orphans() -> None:
