@@ -74,19 +74,19 @@ class Judge:
         if operation in ("create", "write") and path.startswith(_ON_DISK) and self._is_full():
             raise DiskFullError
         if path.startswith(_WORKSPACE_PREFIX):
-            decision = self.policy.decide(path.removeprefix(_WORKSPACE_PREFIX))
-            if decision.level is Level.WRITE:
+            inside = path.removeprefix(_WORKSPACE_PREFIX)
+            if self.policy.level(inside) is Level.WRITE:
                 return None
-            return _refused(operation, target, decision, Level.WRITE)
+            return _refused(operation, target, self.policy.decide(inside), Level.WRITE)
         return Denial(operation, path, OUTSIDE_REASON, target.as_written) if is_outside(path) else None
 
     def _read(self, target: Resolved) -> Denial | None:
         if not target.exists or not target.path.startswith(_WORKSPACE_PREFIX):
             return None
-        decision = self.policy.decide(target.path.removeprefix(_WORKSPACE_PREFIX))
-        if decision.level is not Level.VIEW or self._owner_if_folder(target.path) is not None:
+        inside = target.path.removeprefix(_WORKSPACE_PREFIX)
+        if self.policy.level(inside) is not Level.VIEW or self._owner_if_folder(target.path) is not None:
             return None
-        return _refused("read", target, decision, Level.READ)
+        return _refused("read", target, self.policy.decide(inside), Level.READ)
 
     def _carry(self, source: Resolved, target: Resolved) -> Denial | None:
         """A renamed folder carries its children to new names."""

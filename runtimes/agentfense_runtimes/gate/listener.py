@@ -24,7 +24,6 @@ _SMALLEST_DEBT_SECONDS = 0.002
 _RECEIVE, _SEND, _SET_FLAGS = 0xC050_2100, 0xC018_2101, 0x4008_2104
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")  # id, pid, call number, arguments
 _RESPONSE = struct.Struct("Q8xiI")  # id, error, flags
-_EMPTY_NOTIFICATION = bytes(_NOTIFICATION.size)
 _CONTINUE = _SYNCHRONOUS_WAKE_UP = 1
 _CREAT_FLAGS = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 
@@ -35,7 +34,8 @@ class Listener:
     ) -> None:
         """`cpu_share` is the sandbox's quota in cores, or 0."""
         self._on_denial, self._cpu_share = on_denial, cpu_share
-        self._paid_until = 0.0
+        self._is_throttled, self._paid_until = 0 < cpu_share < 1, 0.0
+        self._response = bytearray(_RESPONSE.size)
         self._descriptor = descriptor
         self._judge = judge
         self._paths = kernel.PathReader()
@@ -53,8 +53,9 @@ class Listener:
 
     def answer_one(self) -> None:
         """ENOENT from either ioctl means that the caller was killed or interrupted."""
+        notification = bytearray(_NOTIFICATION.size)  # With bytes, `ioctl` makes and drops a TypeError.
         try:
-            notification = fcntl.ioctl(self._descriptor, _RECEIVE, _EMPTY_NOTIFICATION)
+            fcntl.ioctl(self._descriptor, _RECEIVE, notification)
         except (FileNotFoundError, InterruptedError):
             return
         identifier, pid, number, *arguments = _NOTIFICATION.unpack(notification)
@@ -70,17 +71,17 @@ class Listener:
         except Exception:
             log.exception("the gate failed on system call %d", number)
             error = errno.EACCES
-        self._pay_for_time()
-        response = (-error, 0 if error else _CONTINUE)
-        with suppress(FileNotFoundError):
-            fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(identifier, *response))
+        if self._is_throttled:
+            self._pay_for_time()
+        _RESPONSE.pack_into(self._response, 0, identifier, -error, 0 if error else _CONTINUE)
+        try:
+            fcntl.ioctl(self._descriptor, _SEND, self._response)
+        except FileNotFoundError:
+            return
 
     def _pay_for_time(self) -> None:
         """This thread's work is outside the sandbox's cgroup, so its caller waits it off at the quota's rate."""
-        if (
-            0 < self._cpu_share < 1
-            and (owed := time.thread_time() - self._paid_until) > _SMALLEST_DEBT_SECONDS
-        ):
+        if (owed := time.thread_time() - self._paid_until) > _SMALLEST_DEBT_SECONDS:
             self._paid_until += owed
             time.sleep(owed * (1 / self._cpu_share - 1))
 

@@ -25,10 +25,7 @@ def resolve(root: int, pid: int, folder: int, written: str, *, follow_last: bool
     if path[0] != "/":
         path = f"{_magic_link(pid, 'cwd' if folder == kernel.AT_FDCWD else f'fd/{folder}')}/{path}"
     try:
-        os.close(kernel.open_in_root(root, path, os.O_PATH if follow_last else os.O_PATH | os.O_NOFOLLOW))
-        exists = True
-    except FileNotFoundError:
-        exists = False
+        exists = kernel.exists_in_root(root, path, 0 if follow_last else os.O_NOFOLLOW)
     except OSError as error:
         if error.errno != errno.ELOOP:
             raise

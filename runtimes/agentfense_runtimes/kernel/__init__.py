@@ -9,7 +9,7 @@ from agentfense_runtimes.kernel.disks import (
 )
 from agentfense_runtimes.kernel.libc import AT_FDCWD
 from agentfense_runtimes.kernel.mounts import attach_mount, clone_mount, make_read_only, new_mount
-from agentfense_runtimes.kernel.paths import PATH_MAX, PathReader, open_beneath, open_in_root
+from agentfense_runtimes.kernel.paths import PATH_MAX, PathReader, exists_in_root, open_beneath, open_in_root
 from agentfense_runtimes.kernel.process import (
     CLONE_NEWCGROUP,
     CLONE_NEWIPC,
@@ -46,6 +46,7 @@ __all__ = [
     "clone_mount",
     "empty_bounding_set",
     "enforces_project_quotas",
+    "exists_in_root",
     "install_filter",
     "join_namespaces",
     "limit_project",

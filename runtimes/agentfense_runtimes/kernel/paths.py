@@ -33,13 +33,26 @@ def open_beneath(folder: int, path: str, flags: int) -> int:
 def open_in_root(root: int, path: str, flags: int, *, follow_symlinks: bool = False) -> int:
     """Resolves the path as a process would whose root folder is `root`."""
     resolve = _RESOLVE_IN_ROOT | (_RESOLVE_NO_MAGICLINKS if follow_symlinks else _RESOLVE_NO_SYMLINKS)
-    encoded, how = os.fsencode(path), _open_how(flags, resolve)
+    return checked(_open_with_retries(root, path, flags, resolve), path)
+
+
+def exists_in_root(root: int, path: str, flags: int) -> bool:
+    """Fails as `open_in_root` does. The gate asks this of each new file, and an exception for each is slow."""
+    descriptor = _open_with_retries(root, path, os.O_PATH | flags, _RESOLVE_IN_ROOT | _RESOLVE_NO_SYMLINKS)
+    if descriptor < 0 and ctypes.get_errno() == errno.ENOENT:
+        return False
+    os.close(checked(descriptor, path))
+    return True
+
+
+def _open_with_retries(root: int, path: str, flags: int, resolve: int) -> int:
+    encoded, (how, size) = os.fsencode(path), _open_how(flags, resolve)
     # A rename or mount anywhere on the host during a step through ".." makes the kernel ask for a retry.
     for _ in range(64):
-        descriptor = syscall(_OPENAT2, root, encoded, *how)
+        descriptor: int = syscall(_OPENAT2, root, encoded, how, size)
         if descriptor >= 0 or ctypes.get_errno() != errno.EAGAIN:
             break
-    return checked(descriptor, path)
+    return descriptor
 
 
 class PathReader:
