@@ -1,33 +1,29 @@
 import gc
-import time
+import sys
 import weakref
 
 from agentfense_server.garbage import Garbage
 
 
 class Cycle:
-    def __init__(self):
-        self.itself = self
+    def __init__(self, blocks):
+        self.itself, self.held = self, [object() for _ in range(blocks)]
 
 
-def dead_cycle_of_the_oldest_generation():
-    cycle = Cycle()
+def dead_in_the_oldest_generation(blocks):
+    cycle = Cycle(blocks)
     gc.collect(1)
     return weakref.ref(cycle)
 
 
-def test_old_cycles_are_collected_after_enough_work_and_not_before(monkeypatch):
+def test_old_cycles_are_collected_once_the_heap_has_grown_and_not_before():
     garbage = Garbage()
-    first = dead_cycle_of_the_oldest_generation()
-    assert first()
-    garbage.collect_if_due()
-    assert not first()
+    for _ in range(2):
+        small = dead_in_the_oldest_generation(100)
+        garbage.collect_if_grown()
+        assert small()
 
-    second = dead_cycle_of_the_oldest_generation()
-    garbage.collect_if_due()
-    assert second()
-
-    an_hour_of_work = time.process_time() + 3600
-    monkeypatch.setattr(time, "process_time", lambda: an_hour_of_work)
-    garbage.collect_if_due()
-    assert not second()
+        large = dead_in_the_oldest_generation(sys.getallocatedblocks() // 2)
+        garbage.collect_if_grown()
+        assert not small()
+        assert not large()

@@ -100,7 +100,7 @@ def serve(config: Config) -> None:
             sandboxes.sweep()
             with suppress(sqlite3.OperationalError):  # On a full disk, the next sweep tries again.
                 audit.forget_old()
-            garbage.collect_if_due()
+            garbage.collect_if_grown()
         log.info("stopping")
 
 

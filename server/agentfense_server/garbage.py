@@ -5,22 +5,20 @@ visits that one so seldom that thousands of dead ones would wait there.
 """
 
 import gc
-import time
+import sys
 
 from agentfense_runtimes import kernel
 
-_WORK_FOR_EACH_COLLECTION = 100
-"""A full collection stops every thread, so it gets a hundredth of the server's CPU time, and an idle server none."""
+_GROWTH_BETWEEN_COLLECTIONS = 1.25
+"""A full collection stops every thread, for a time that grows with the heap. So a larger heap gets fewer."""
 
 
 class Garbage:
     def __init__(self) -> None:
-        self._due = 0.0
+        self._live_blocks = sys.getallocatedblocks()
 
-    def collect_if_due(self) -> None:
-        if time.process_time() < self._due:
-            return
-        began = time.thread_time()
-        gc.collect()
-        kernel.return_free_memory()
-        self._due = time.process_time() + _WORK_FOR_EACH_COLLECTION * (time.thread_time() - began)
+    def collect_if_grown(self) -> None:
+        if sys.getallocatedblocks() > self._live_blocks * _GROWTH_BETWEEN_COLLECTIONS:
+            gc.collect()
+            kernel.return_free_memory()
+            self._live_blocks = sys.getallocatedblocks()
