@@ -1,6 +1,7 @@
 """Diffs, commits, snapshots and forks, on a small and a large tree."""
 
 import itertools
+import os
 import random
 
 import agentfense_client as af
@@ -36,6 +37,7 @@ def _rows(endpoint, new_folder):
         )
         for size in SIZES
     ]
+    os.sync()  # Or the first row would be timed while the kernel writes these trees out.
     numbers = itertools.count()
 
     def after_edits(sandbox, work):
