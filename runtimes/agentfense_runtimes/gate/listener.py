@@ -34,8 +34,7 @@ class Listener:
     ) -> None:
         """`cpu_share` is the sandbox's quota in cores, or 0."""
         self._on_denial, self._cpu_share = on_denial, cpu_share
-        self._is_throttled, self._paid_until = 0 < cpu_share < 1, 0.0
-        self._response = bytearray(_RESPONSE.size)
+        self._paid_until = 0.0
         self._descriptor = descriptor
         self._judge = judge
         self._paths = kernel.PathReader()
@@ -71,11 +70,11 @@ class Listener:
         except Exception:
             log.exception("the gate failed on system call %d", number)
             error = errno.EACCES
-        if self._is_throttled:
+        if 0 < self._cpu_share < 1:
             self._pay_for_time()
-        _RESPONSE.pack_into(self._response, 0, identifier, -error, 0 if error else _CONTINUE)
+        response = bytearray(_RESPONSE.pack(identifier, -error, 0 if error else _CONTINUE))
         try:
-            fcntl.ioctl(self._descriptor, _SEND, self._response)
+            fcntl.ioctl(self._descriptor, _SEND, response)
         except FileNotFoundError:
             return
 
